@@ -1,0 +1,14 @@
+model_name_or_path: runs/demo/sft
+dataset_name: runs/demo/data/rl.jsonl
+output_dir: runs/demo/warmup
+overwrite_output_dir: true
+
+phase: warmup
+max_steps: 30
+num_generations: 8
+per_device_train_batch_size: 32
+learning_rate: 1.0e-4
+bf16: false
+activation_checkpointing: false
+logging_steps: 10
+save_strategy: "no"

@@ -1,0 +1,122 @@
+"""Running a transformers model on a prefix tree: `model(**tree_inputs(...))`, after `enable_tree(model)`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.attention.bias import causal_lower_right
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+from reflect_r1.backbones.base import Backbone
+from reflect_r1.backbones.tree import Branch
+
+# Layer index, then query, key and value as `(1, heads, tokens, width)`, then the scale. Returns the query's shape.
+Attend = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
+
+
+@dataclass(frozen=True)
+class TreeCall:
+    """The model's `tree=` argument.
+
+    Attributes:
+        attend: Replaces causal attention in the language model.
+        encode: Gives `mm_encoder_outputs`. It runs inside the model's forward, where DDP and ZeRO-3 can see it.
+        keep: The tokens whose hidden states reach the language-model head; None keeps all.
+        idle: Stands in for `encode` when there are no pictures, and gives a zero to add to the embeddings.
+    """
+
+    attend: Attend
+    encode: Callable[[Any], dict[str, Any]] | None = None
+    keep: Tensor | None = None
+    idle: Callable[[Any], Tensor | float] | None = None
+
+
+class BranchAttention:
+    """Each branch attends causally to itself, and to all of its ancestors."""
+
+    def __init__(self, branches: Sequence[Branch], device: torch.device) -> None:
+        self._query_lengths = [branch.length for branch in branches]
+        self._key_lengths = [len(branch.slots) for branch in branches]
+        self._slots = torch.from_numpy(np.concatenate([branch.slots for branch in branches])).to(device)
+
+    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        # One gather and one split, because the backward pass of each slice would fill a whole tensor.
+        keys, values = (it.index_select(2, self._slots).split(self._key_lengths, dim=2) for it in (key, value))
+        outputs = [
+            # `is_causal` would align the first query with the first key; a branch's queries are its last keys.
+            scaled_dot_product_attention(
+                q, k, v, causal_lower_right(q.size(2), k.size(2)), scale=scale, enable_gqa=True
+            ).transpose(1, 2)
+            for q, k, v in zip(query.split(self._query_lengths, dim=2), keys, values, strict=True)
+        ]
+        return torch.cat(outputs, dim=1).transpose(1, 2)
+
+
+def tree_inputs(
+    backbone: Backbone, token_ids: Sequence[int], positions: Tensor, call: TreeCall, device: torch.device
+) -> dict[str, Any]:
+    input_ids = torch.tensor([token_ids], device=device)
+    return {
+        "input_ids": input_ids,
+        # Without a mask, transformers takes positions that jump for packed sequences and builds a dense one.
+        "attention_mask": torch.ones_like(input_ids),
+        "position_ids": backbone.position_ids(positions.to(device)),
+        "use_cache": False,
+        "tree": call,
+    }
+
+
+def headless(model: Any) -> Any:
+    """The vision tower and language model, without wrappers or the language-model head."""
+    model = getattr(model, "module", model)
+    return (model.get_base_model() if hasattr(model, "get_base_model") else model).base_model
+
+
+def enable_tree(model: Any) -> None:
+    """Let a model take `tree=`. Calls without it work as before, so nothing needs switching back."""
+    inner = headless(model)
+    if inner.config.get_text_config()._attn_implementation != "tree":
+        inner.set_attn_implementation({"text_config": "tree"})
+    if _encode_pictures not in inner._forward_pre_hooks.values():
+        inner.register_forward_pre_hook(_encode_pictures, with_kwargs=True)
+        inner.register_forward_hook(_keep_hidden_states, with_kwargs=True)
+
+
+def _encode_pictures(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    call = kwargs.get("tree")
+    if call and call.encode:
+        kwargs = {**kwargs, "mm_encoder_outputs": call.encode(model)}
+    elif call and call.idle:
+        zero = call.idle(model)  # first, as in a pass with pictures
+        embeddings = model.get_input_embeddings()(kwargs["input_ids"])
+        kwargs = {**kwargs, "input_ids": None, "inputs_embeds": embeddings + zero}
+    return args, kwargs
+
+
+def _keep_hidden_states(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> Any:
+    call = kwargs.get("tree")
+    if call and call.keep is not None:
+        output.last_hidden_state = output.last_hidden_state.index_select(1, call.keep)
+    return output
+
+
+def _tree_attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Any, tree: TreeCall | None = None, **kwargs: Any
+) -> tuple[Tensor, None]:
+    if tree is None:
+        return sdpa_attention_forward(module, query, key, value, mask, **kwargs)
+    if kwargs.get("sliding_window") or kwargs.get("dropout"):
+        raise NotImplementedError("Tree attention has no sliding window and no attention dropout.")
+    # Under autocast, rotary embeddings leave queries and keys wider than values.
+    output = tree.attend(module.layer_idx, query.to(value.dtype), key.to(value.dtype), value, kwargs["scaling"])
+    return output.transpose(1, 2), None
+
+
+AttentionInterface.register("tree", _tree_attention)
+AttentionMaskInterface.register("tree", sdpa_mask)

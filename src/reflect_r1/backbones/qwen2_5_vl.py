@@ -1,0 +1,90 @@
+"""Qwen2.5-VL, the paper's backbone. The overview is a video, and evidence frames are images."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from reflect_r1.backbones.base import Backbone, Piece
+from reflect_r1.protocol.conversation import Message
+from reflect_r1.protocol.frames import Frame, Overview, Tiling, Visual
+from reflect_r1.video.store import FrameStore
+
+
+class Qwen25VL(Backbone):
+    model_type = "qwen2_5_vl"
+
+    def __init__(self, processor: Any, config: Any) -> None:
+        super().__init__(processor, config)
+        vision = config.vision_config
+        self.tiling = Tiling(vision.patch_size * vision.spatial_merge_size, vision.temporal_patch_size)
+        self.start_token, self.end_token = self.token("<|im_start|>"), self.token("<|im_end|>")
+        self.vision_start, self.vision_end = self.token("<|vision_start|>"), self.token("<|vision_end|>")
+        self.vision_tokens = [self.vision_start, self.vision_end, config.image_token_id, config.video_token_id]
+
+    def opening(self, first: Message) -> list[Piece]:
+        if first.role == "system":
+            return []
+        # The family's chat template supplies this system prompt when there is none.
+        return [self.start_token, "system\nYou are a helpful assistant.", self.end_token, "\n"]
+
+    def header(self, role: str, content: Sequence[Piece]) -> list[Piece]:
+        return [self.start_token, f"{role}\n"]
+
+    def show(self, visual: Visual) -> list[Piece]:
+        return [self.vision_start, visual, self.vision_end]
+
+    def placeholder(self, visual: Visual) -> tuple[str, int]:
+        if isinstance(visual, Overview):
+            return "video", self.config.video_token_id
+        return "image", self.config.image_token_id
+
+    def _positions(self, visual: Visual) -> np.ndarray:
+        """Time, row and column. Time follows real seconds, whatever the sampling rate."""
+        columns, rows = self.tiling.grid(visual.size)
+        times = np.zeros(1, np.int64)
+        if isinstance(visual, Overview):
+            blocks = len(visual.times) // self.tiling.frames
+            # In float32, as the model's own code has it: the cut to whole numbers depends on the rounding.
+            step = np.float32(visual.duration / blocks) * np.float32(self.config.vision_config.tokens_per_second)
+            times = (np.arange(blocks, dtype=np.float32) * step).astype(np.int64)
+        return np.stack(np.meshgrid(times, np.arange(rows), np.arange(columns), indexing="ij")).reshape(3, -1)
+
+    def position_ids(self, positions: torch.Tensor) -> torch.Tensor:
+        return positions.expand(3, -1)[:, None]
+
+    def vision_modules(self, model: Any) -> list[torch.nn.Module]:
+        return [model.visual]
+
+    def encode(self, model: Any, visuals: Sequence[Visual], store: FrameStore) -> list[torch.Tensor]:
+        def pixels(frame: Frame) -> np.ndarray:
+            return np.array(store.picture(frame, self.tiling.fit(frame.size)))
+
+        images = [visual for visual in visuals if isinstance(visual, Frame)]
+        videos = [visual for visual in visuals if isinstance(visual, Overview)]
+        encoded = self._encode_pixels(
+            model, [pixels(image) for image in images], [np.stack([pixels(it) for it in v.frames]) for v in videos]
+        )
+        features = dict(zip([*images, *videos], encoded, strict=True))
+        return [features[visual] for visual in visuals]
+
+    def encode_blank(self, model: Any) -> torch.Tensor:
+        return self._encode_pixels(model, [np.zeros((self.tiling.pixels, self.tiling.pixels, 3), np.uint8)], [])[0]
+
+    def _encode_pixels(self, model: Any, images: list[np.ndarray], videos: list[np.ndarray]) -> list[torch.Tensor]:
+        options = {"do_resize": False, "input_data_format": "channels_last", "return_tensors": "pt"}
+        patches, grids = [], []
+        if images:
+            inputs = self.processor.image_processor(images, **options)
+            patches.append(inputs["pixel_values"])
+            grids.append(inputs["image_grid_thw"])
+        if videos:
+            inputs = self.processor.video_processor(
+                videos, do_sample_frames=False, cap_pixels_per_frame=False, **options
+            )
+            patches.append(inputs["pixel_values_videos"])
+            grids.append(inputs["video_grid_thw"])
+        # The tower treats an image as a video of one step, so one call serves both.
+        outputs = model.get_image_features(torch.cat(patches).to(model.device), torch.cat(grids).to(model.device))
+        return list(outputs.pooler_output)

@@ -1,0 +1,66 @@
+"""SmolVLM2. Every frame, the overview's included, is one square image after its time as text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from reflect_r1.backbones.base import Backbone, Piece
+from reflect_r1.protocol.conversation import Message, timed_frames
+from reflect_r1.protocol.frames import Frame, Overview, Tiling, Visual
+from reflect_r1.video.store import FrameStore
+
+
+class SmolVLM(Backbone):
+    model_type = "smolvlm"
+    reply_prefix = " "
+
+    def __init__(self, processor: Any, config: Any) -> None:
+        super().__init__(processor, config)
+        self.side = config.vision_config.image_size
+        pixels = config.vision_config.patch_size * config.scale_factor
+        self.frame_tokens = (self.side // pixels) ** 2
+        self.tiling = Tiling(pixels, frames=1, fixed_tokens=self.frame_tokens)
+        self.start_token, self.end_token = self.token("<|im_start|>"), self.token("<end_of_utterance>")
+        self.around_image, self.whole_image = self.token("<fake_token_around_image>"), self.token("<global-img>")
+        self.vision_tokens = [self.around_image, self.whole_image, config.image_token_id]
+
+    def opening(self, first: Message) -> list[Piece]:
+        return [self.start_token]
+
+    def header(self, role: str, content: Sequence[Piece]) -> list[Piece]:
+        before_text = content and isinstance(content[0], str)
+        return [f"{role.capitalize()}:{' ' if before_text else ''}"]
+
+    def show(self, visual: Visual) -> list[Piece]:
+        if isinstance(visual, Overview):
+            return [piece for part in timed_frames(visual.frames, visual.start) for piece in self._pieces(part)]
+        return [self.around_image, self.whole_image, visual, self.around_image]
+
+    def placeholder(self, visual: Visual) -> tuple[str, int]:
+        return "image", self.config.image_token_id
+
+    def _positions(self, visual: Visual) -> np.ndarray:
+        return np.arange(self.frame_tokens)[None]
+
+    def position_ids(self, positions: torch.Tensor) -> torch.Tensor:
+        return positions
+
+    def vision_modules(self, model: Any) -> list[torch.nn.Module]:
+        return [model.vision_model, model.connector]
+
+    def encode(self, model: Any, visuals: Sequence[Visual], store: FrameStore) -> list[torch.Tensor]:
+        size = (self.side, self.side)
+        return self._encode_pixels(model, [store.picture(it, size) for it in visuals if isinstance(it, Frame)])
+
+    def encode_blank(self, model: Any) -> torch.Tensor:
+        return self._encode_pixels(model, [Image.new("RGB", (self.side, self.side))])[0]
+
+    def _encode_pixels(self, model: Any, pictures: list[Image.Image]) -> list[torch.Tensor]:
+        inputs = self.processor.image_processor(
+            [pictures], do_resize=False, do_image_splitting=False, return_tensors="pt"
+        )
+        features = model.get_image_features(inputs["pixel_values"].to(model.device)).pooler_output[0]
+        return list(features.split(self.frame_tokens))

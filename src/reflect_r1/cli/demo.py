@@ -1,0 +1,19 @@
+"""`reflect-r1 demo`."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+
+def add_commands(commands: Any) -> None:
+    command = commands.add_parser("demo", help="train and evaluate a small model in a generated world")
+    command.add_argument("--output_dir", type=Path, default=Path("runs/demo"), help="an earlier demo there is replaced")
+    command.add_argument("--short", action="store_true", help="a few steps of each part, too few to learn from")
+    command.add_argument("--seed", type=int, default=0, help="for the videos, the weights and the training")
+    command.set_defaults(run=_demo)
+
+
+def _demo(args: Namespace) -> None:
+    from reflect_r1.demo.pipeline import run_demo
+
+    print(run_demo(args.output_dir, args.short, args.seed))

@@ -1,0 +1,18 @@
+"""The `reflect-r1` command. Each subcommand imports what it needs only when it runs."""
+
+import argparse
+from collections.abc import Sequence
+
+from reflect_r1.cli import data, demo, video
+from reflect_r1.cli.running import reporting_mistakes
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser("reflect-r1", description="Search videos, and prepare data for Reflect-R1.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    video.add_commands(commands)
+    data.add_commands(commands)
+    demo.add_commands(commands)
+    args = parser.parse_args(argv)
+    with reporting_mistakes():
+        args.run(args)

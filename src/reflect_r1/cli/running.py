@@ -1,0 +1,17 @@
+"""What every command does alike."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from reflect_r1.errors import UserError
+
+
+@contextmanager
+def reporting_mistakes() -> Iterator[None]:
+    """A user's mistake ends in a message and status 2, without a traceback."""
+    try:
+        yield
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        raise SystemExit(2) from None

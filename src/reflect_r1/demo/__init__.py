@@ -1,0 +1,1 @@
+"""A generated world small enough to learn on a CPU in minutes."""

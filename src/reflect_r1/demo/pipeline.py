@@ -1,0 +1,67 @@
+"""The whole method in the demo world, through the same three scripts as a full-size run."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from reflect_r1.demo.prepare import prepare
+from reflect_r1.errors import UserError
+from reflect_r1.evaluation.tables import markdown, result_rows
+from reflect_r1.protocol.loading import load_protocol
+from reflect_r1.protocol.records import load_rollouts
+from reflect_r1.video.store import FrameStore
+from reflect_r1.viewer.report import write_report
+
+_CONFIGS = Path("configs/demo")
+_VIDEOS = {"sft": 1500, "rl": 200, "test": 60}
+_SHORT_VIDEOS = {"sft": 40, "rl": 4, "test": 4}
+_SHORT_STEPS = {"sft": 150, "warmup": 2, "full_chain": 2}
+_ROLLOUTS_IN_REPORT = 24
+
+
+def run_demo(folder: Path, short: bool = False, seed: int = 0) -> str:
+    """Returns the table of results. A short run shows that every part works, and learns little."""
+    if not _CONFIGS.is_dir():
+        raise UserError(f"{_CONFIGS} is not here. Run the demo from the root of the repository.")
+    started = time.monotonic()
+    data, protocol = folder / "data", load_protocol(_CONFIGS / "protocol.yaml")
+
+    def run(title: str, *command: object) -> None:
+        print(f"\n[{time.monotonic() - started:4.0f} s] {title}", file=sys.stderr)
+        subprocess.run([sys.executable, *map(str, command)], check=True, stdout=sys.stderr)
+
+    def train(script: str, recipe: str, start: str, dataset: str) -> None:
+        run(
+            f"Training: {recipe}",
+            *("-m", "accelerate.commands.launch", "--num_processes", 1, "--quiet"),
+            *(script, "--config", _CONFIGS / f"{recipe}.yaml", "--seed", seed, "--output_dir", folder / recipe),
+            *("--model_name_or_path", folder / start, "--dataset_name", data / dataset),
+            *(("--max_steps", _SHORT_STEPS[recipe]) if short else ()),
+        )
+
+    def evaluate(model: str, output: Path, *flags: object) -> dict[str, object]:
+        run(
+            f"Evaluating into {output}",
+            *("evaluate.py", "--data", data / "test.jsonl", "--model_name_or_path", folder / model),
+            *("--output_dir", output, "--batch_size", 24, "--overwrite", *flags),
+        )
+        return json.loads((output / "metrics.json").read_text(encoding="utf-8"))
+
+    prepare(folder, protocol, _SHORT_VIDEOS if short else _VIDEOS, seed)
+    train("train_sft.py", "sft", "untrained", "traces.jsonl")
+    train("train_sdgrpo.py", "warmup", "sft", "rl.jsonl")
+    train("train_sdgrpo.py", "full_chain", "warmup", "rl.jsonl")
+    control = ("--protocol", _CONFIGS / "random_frames.yaml")
+    table = result_rows(
+        {
+            "SFT": evaluate("sft", folder / "sft_results"),
+            "SFT + SD-GRPO": evaluate("full_chain", folder),
+            "the same, with random frames": evaluate("full_chain", folder / "random_frames_results", *control),
+        }
+    )
+    sample = load_rollouts(folder / "rollouts.jsonl")[:_ROLLOUTS_IN_REPORT]
+    write_report(folder / "report.html", table, sample, FrameStore(protocol.search))
+    print(f"\n[{time.monotonic() - started:4.0f} s] Done. Rollouts are in {folder / 'report.html'}\n", file=sys.stderr)
+    return markdown(table)

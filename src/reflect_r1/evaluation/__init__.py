@@ -1,0 +1,1 @@
+"""Running a model on questions, and scoring its answers."""

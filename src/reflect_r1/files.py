@@ -1,0 +1,42 @@
+"""Reading and writing text files."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from reflect_r1.errors import UserError
+
+
+@contextmanager
+def open_text(path: str | Path) -> Iterator[TextIO]:
+    """Open a user's UTF-8 file, naming it in any error."""
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            yield file
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path}: not UTF-8 text. Save it as UTF-8.") from error
+
+
+def numbered_lines(path: str | Path) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, numbered as an editor shows them."""
+    with open_text(path) as file:
+        yield from ((number, line) for number, line in enumerate(file, 1) if line.strip())
+
+
+@contextmanager
+def write_whole(path: Path) -> Iterator[TextIO]:
+    """Write a file that takes its name only once it is complete."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{path.name}.partial")
+    with open(partial, "w", encoding="utf-8") as file:
+        yield file
+    os.replace(partial, path)
+
+
+def refuse_overwrite(path: Path, flag: str) -> None:
+    if path.exists():
+        raise UserError(f"{path} exists. Choose another place, or pass {flag} to replace it.")

@@ -1,0 +1,1 @@
+"""Questions, stages, prompts, parsing, rewards and rollout records. No torch."""

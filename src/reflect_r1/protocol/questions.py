@@ -1,0 +1,24 @@
+"""A question about a video."""
+
+from dataclasses import dataclass, field
+from string import ascii_uppercase
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Question:
+    """With `options`, `answer` is a letter; without, free text. `start` and `end` cut the video, in seconds."""
+
+    id: str
+    video: str
+    question: str
+    options: tuple[str, ...] = ()
+    answer: str | None = None
+    start: float = 0.0
+    end: float | None = None
+    tags: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def choices(self) -> dict[str, str]:
+        """The options by letter."""
+        return dict(zip(ascii_uppercase, self.options, strict=False))

@@ -1,0 +1,137 @@
+"""What happened in a rollout. Training rollouts, evaluation rollouts and SFT traces share this format."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal, TextIO
+
+from pydantic import TypeAdapter, ValidationError
+
+from reflect_r1.errors import UserError, describe
+from reflect_r1.files import numbered_lines
+from reflect_r1.protocol.frames import Frame, Overview
+from reflect_r1.protocol.questions import Question
+from reflect_r1.protocol.turns import ParsedTurn, parse_turn
+
+Ending = Literal["answered", "malformed", "out_of_turns", "out_of_tokens", "failed"]
+
+
+@dataclass
+class Search:
+    """A tool call and its reply. `name` is None if the call could not be read."""
+
+    name: str | None = None
+    arguments: dict[str, Any] = field(default_factory=dict)
+    frames: tuple[Frame, ...] = ()
+    text: str = ""
+    error: str | None = None
+    targeted: bool = False
+
+
+@dataclass
+class Turn:
+    """One reply. `token_ids` are the tokens as sampled; a teacher that writes text has none."""
+
+    text: str
+    token_ids: tuple[int, ...] | None = None
+    search: Search | None = None
+
+    @property
+    def parsed(self) -> ParsedTurn:
+        return parse_turn(self.text)
+
+
+@dataclass
+class StageRecord:
+    """One stage of one rollout.
+
+    Attributes:
+        ending: None while the stage is running.
+        answer: A letter, free text or the abstention; None if there was none or it could not be read.
+        rewards: Each part before weighting. `reward` is their weighted sum.
+        imitate: Whether SFT learns from this stage. If not, it is only context for later ones.
+    """
+
+    turns: list[Turn] = field(default_factory=list)
+    ending: Ending | None = None
+    answer: str | None = None
+    right: bool = False
+    abstained: bool = False
+    rewards: dict[str, float] = field(default_factory=dict)
+    reward: float | None = None
+    advantage: float | None = None
+    imitate: bool = True
+
+    @property
+    def searches(self) -> list[Search]:
+        return [turn.search for turn in self.turns if turn.search]
+
+    @property
+    def found_frames(self) -> bool:
+        return any(search.targeted and search.frames for search in self.searches)
+
+    @property
+    def response(self) -> str | None:
+        """What stood between the answer tags."""
+        return self.turns[-1].parsed.answer if self.ending == "answered" else None
+
+
+@dataclass
+class Rollout:
+    """All stages of one attempt at a question. `index` is its place in its group; `error` says why it failed."""
+
+    question: Question
+    index: int = 0
+    step: int | None = None
+    overview: Overview | None = None
+    stages: dict[str, StageRecord] = field(default_factory=dict)
+    error: str | None = None
+    format_version: Literal[1] = 1
+
+    @property
+    def final(self) -> StageRecord:
+        return next(reversed(self.stages.values()))
+
+    @property
+    def answer(self) -> str | None:
+        return self.final.answer
+
+    def evidence(self, stages: Iterable[str]) -> list[Frame]:
+        """The distinct frames that these stages found, in time order."""
+        found = (frame for name in stages for search in self.stages[name].searches for frame in search.frames)
+        return sorted(dict.fromkeys(found), key=lambda frame: frame.time)
+
+    def move_video(self, path: str) -> None:
+        """Call the video by another path, wherever it is named."""
+        self.question = replace(self.question, video=path)
+        self.overview = self.overview and replace(self.overview, video=path)
+        for search in (search for record in self.stages.values() for search in record.searches):
+            search.frames = tuple(replace(frame, video=path) for frame in search.frames)
+
+    def to_json(self) -> str:
+        return _ROLLOUT.dump_json(self).decode()
+
+    @staticmethod
+    def from_json(line: str) -> "Rollout":
+        return _ROLLOUT.validate_json(line)
+
+
+_ROLLOUT = TypeAdapter(Rollout)
+
+
+def write_rollouts(rollouts: Iterable[Rollout], file: TextIO) -> None:
+    file.writelines(f"{rollout.to_json()}\n" for rollout in rollouts)
+    file.flush()
+
+
+def numbered_rollouts(path: str | Path) -> Iterator[tuple[int, Rollout]]:
+    for number, line in numbered_lines(path):
+        try:
+            yield number, Rollout.from_json(line)
+        except ValidationError as error:
+            raise UserError(f"{path}, line {number}: not a rollout or trace: {describe(error)}.") from error
+
+
+def load_rollouts(path: str | Path) -> list[Rollout]:
+    """Read a JSON Lines file of rollouts or traces."""
+    return [rollout for _, rollout in numbered_rollouts(path)]

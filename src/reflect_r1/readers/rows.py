@@ -1,0 +1,91 @@
+"""Rows of a JSON Lines, JSON, CSV or Parquet file, each with its place for error messages."""
+
+import csv
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from reflect_r1.errors import UserError
+from reflect_r1.files import numbered_lines, open_text
+
+PlacedRow = tuple[str, Any]
+
+
+def read_rows(path: str | Path, key_column: str) -> Iterator[PlacedRow]:
+    """`key_column` is a column that the file must have. In a CSV file it marks the header."""
+    suffix = Path(path).suffix.lower()
+    if suffix in (".jsonl", ".ndjson"):
+        return ((f"line {number}", _parse(line, path, number)) for number, line in numbered_lines(path))
+    if suffix == ".json":
+        return _json_rows(path)
+    if suffix in (".csv", ".tsv"):
+        return _csv_rows(path, key_column)
+    if suffix == ".parquet":
+        return _parquet_rows(path)
+    raise UserError(f"{path}: expected a .jsonl, .json, .csv or .parquet file.")
+
+
+def column_name(name: str) -> str:
+    return name.strip().lower()
+
+
+def as_text(value: Any, column: str) -> str:
+    """Text, or a number as it was typed. Raises `ValueError` for anything else."""
+    if isinstance(value, bool) or not isinstance(value, str | int | float) or value != value:
+        raise ValueError(f"`{column}` must be text, not {value!r}")
+    return str(value).strip()
+
+
+def _parse(text: str, path: str | Path, first_line: int = 1) -> Any:
+    try:
+        return json.loads(text.rstrip())
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path}, line {first_line + error.lineno - 1}: not valid JSON ({error.msg}).") from error
+
+
+def _json_rows(path: str | Path) -> Iterator[PlacedRow]:
+    with open_text(path) as file:
+        rows = _parse(file.read(), path)
+    if not isinstance(rows, list):
+        raise UserError(f"{path}: expected a list of objects.")
+    return ((f"item {number}", row) for number, row in enumerate(rows, 1))
+
+
+def _csv_rows(path: str | Path, key_column: str) -> Iterator[PlacedRow]:
+    with open_text(path) as file:
+        lines = list(file)
+    skipped, delimiter, header = _find_header(lines, key_column, path)
+    named = [column_name(name) for name in header if name.strip()]
+    if len(set(named)) < len(named):
+        raise UserError(f"{path}, line {skipped}: the column {max(named, key=named.count)!r} appears twice.")
+    reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        for cells in reader:
+            place = f"line {skipped + reader.line_num}"
+            if any(cell.strip() for cell in cells[len(header) :]):
+                raise UserError(f"{path}, {place}: more cells than columns. Quote text that holds {delimiter!r}.")
+            if any(cell.strip() for cell in cells):
+                yield place, {name: cell for name, cell in zip(header, cells, strict=False) if name.strip()}
+    except csv.Error as error:
+        raise UserError(f"{path}, line {skipped + reader.line_num}: not valid CSV ({error}).") from error
+
+
+def _find_header(lines: list[str], key_column: str, path: str | Path) -> tuple[int, str, list[str]]:
+    """Spreadsheets may put a title above the header, and choose the delimiter by locale."""
+    for number, line in enumerate(lines, 1):
+        for delimiter in ",;\t":
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            if len(cells) > 1 and key_column in map(column_name, cells):
+                return number, delimiter, cells
+    raise UserError(f"{path}: no header row with a `{key_column}` column.")
+
+
+def _parquet_rows(path: str | Path) -> Iterator[PlacedRow]:
+    import pyarrow.parquet  # slow to import, and only this format needs it
+
+    try:
+        rows = pyarrow.parquet.ParquetFile(path).read().to_pylist()
+    except (OSError, pyarrow.ArrowException) as error:
+        raise UserError(f"{path}: cannot be read as Parquet ({error}).") from error
+    return ((f"row {number}", row) for number, row in enumerate(rows, 1))

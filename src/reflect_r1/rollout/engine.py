@@ -1,0 +1,39 @@
+"""What the rollout loop needs from whatever writes the turns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from reflect_r1.protocol.conversation import Message
+from reflect_r1.protocol.frames import Tiling
+from reflect_r1.protocol.records import Rollout
+
+
+@dataclass(frozen=True)
+class TurnRequest:
+    """A model reads `messages` alone. `rollout` and `stage` are there for teachers that know the labels."""
+
+    messages: list[Message]
+    max_tokens: int
+    rollout: Rollout
+    stage: str
+
+
+@dataclass(frozen=True)
+class Reply:
+    """`finished` is false if the turn's tokens or the model's context ran out."""
+
+    text: str
+    token_ids: tuple[int, ...] | None = None
+    finished: bool = True
+
+
+class Engine(ABC):
+    tiling = Tiling()
+
+    @abstractmethod
+    def generate(self, requests: Sequence[TurnRequest]) -> list[Reply]:
+        """One reply to each request."""
+
+    def forget(self) -> None:  # noqa: B027
+        """Drop whatever was cached. The loop calls this at the end of every batch."""

@@ -1,0 +1,48 @@
+"""A trained model, ready to be asked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from reflect_r1.backbones.attention import headless
+from reflect_r1.backbones.loading import load_backbone, load_model, resolve_protocol
+from reflect_r1.backbones.vision import VisionEncoder
+from reflect_r1.errors import VideoError
+from reflect_r1.protocol.questions import Question
+from reflect_r1.protocol.records import Rollout
+from reflect_r1.protocol.stages import Protocol
+from reflect_r1.rollout.engine import Engine
+from reflect_r1.rollout.loop import roll_out
+from reflect_r1.rollout.transformers_engine import Sampling, TransformersEngine
+from reflect_r1.video.embedding import best_device, inference_dtype
+from reflect_r1.video.library import VideoLibrary
+
+
+@dataclass
+class Reflector:
+    protocol: Protocol
+    engine: Engine
+    library: VideoLibrary
+
+    @classmethod
+    def from_pretrained(
+        cls, name: str | Path, protocol: str | Path | Protocol | None = None, sampling: Sampling | None = None
+    ) -> Self:
+        """Load a model with the protocol that it was trained on, unless another is named. Decoding is greedy."""
+        backbone = load_backbone(str(name))
+        protocol = resolve_protocol(str(name), protocol).for_evaluation()
+        device = best_device()
+        model = load_model(str(name), dtype=inference_dtype(device)).to(device).eval()
+        library = VideoLibrary(protocol.search, device)
+        vision = VisionEncoder(backbone, library.store)
+        if device.type == "cpu":  # only there is reading features from disk much faster than computing them
+            vision.freeze(headless(model))
+        return cls(protocol, TransformersEngine(model, vision, sampling), library)
+
+    def ask(self, video: str | Path, question: str, options: Sequence[str] = ()) -> Rollout:
+        asked = Question("ask", str(Path(video).absolute()), question, tuple(options))
+        (rollout,) = roll_out([asked], self.protocol, self.engine, self.library)
+        if rollout.error:
+            raise VideoError(rollout.error)
+        return rollout

@@ -1,0 +1,1 @@
+"""The SFT and SD-GRPO trainers, advantages and the tree pass."""

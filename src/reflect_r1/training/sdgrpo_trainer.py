@@ -1,0 +1,259 @@
+"""SD-GRPO (Section 3.3): TRL's GRPO loss once for each stage, with that stage's own advantages and KL weight."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate.utils import gather_object
+from torch import Tensor
+from trl import GRPOTrainer
+from trl.models.utils import unwrap_model_for_generation
+from trl.trainer.utils import use_adapter
+
+from reflect_r1.backbones.attention import enable_tree
+from reflect_r1.backbones.loading import load_backbone, resolve_protocol
+from reflect_r1.errors import UserError
+from reflect_r1.protocol.conversation import conversation
+from reflect_r1.protocol.questions import Question
+from reflect_r1.protocol.records import Rollout
+from reflect_r1.protocol.rewards import score_rollout
+from reflect_r1.protocol.stages import Protocol
+from reflect_r1.protocol.statistics import rollout_statistics
+from reflect_r1.rollout.loop import roll_out
+from reflect_r1.rollout.transformers_engine import Sampling, TransformersEngine
+from reflect_r1.training.advantages import stage_advantages
+from reflect_r1.training.config import SDGRPOConfig
+from reflect_r1.training.data import QuestionCollator, question_dataset
+from reflect_r1.training.reward_functions import add_user_rewards, protocol_reward, reward_arguments
+from reflect_r1.training.rollout_log import ROLLOUTS_FILE, RolloutLog
+from reflect_r1.training.tree_pass import TreePass, plan_passes
+from reflect_r1.training.tree_trainer import TreeTrainerMixin
+from reflect_r1.video.library import VideoLibrary
+
+_MAX_LOG_RATIO = 10.0  # the KL estimate is exponential in it
+_TOKEN_METRICS = ("kl", "entropy", "clip_ratio/low_mean", "clip_ratio/high_mean", "clip_ratio/region_mean")
+
+
+@dataclass
+class MicroBatch:
+    """Whole groups, ready for the loss. Tensors are `(stages, rollouts)`, or `(stages, rollouts, labels)`."""
+
+    passes: list[TreePass]
+    advantages: Tensor
+    max_labels: int
+    ref_logps: Tensor | None = None
+    old_logps: Tensor | None = None
+
+    def spread(self, tree_pass: TreePass, values: Tensor) -> Tensor:
+        """Put one pass's values in their places. Conversations of other passes get zeros."""
+        spread = tree_pass.spread(values, (self.advantages.numel(), self.max_labels))
+        return spread.unflatten(0, self.advantages.shape)
+
+
+class SDGRPOTrainer(TreeTrainerMixin, GRPOTrainer):
+    """Stage-decoupled GRPO on the tree pass.
+
+    Args:
+        model: A model, or its folder or Hub id.
+        reward_funcs: TRL reward functions, added to the protocol's rewards. Each is called once for each stage.
+        args: The settings.
+        train_dataset: A question file, or rows with its columns.
+        protocol: Overrides `args.protocol`.
+        kwargs: Passed on to `GRPOTrainer`.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        reward_funcs: Callable[..., Any] | Sequence[Callable[..., Any]] = (),
+        *,
+        args: SDGRPOConfig,
+        train_dataset: str | Path | Iterable[dict[str, Any]],
+        processing_class: Any = None,
+        protocol: Protocol | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self.backbone = load_backbone(model, processing_class)
+        self.protocol = resolve_protocol(model, protocol or args.protocol, default="paper")
+        self.library = VideoLibrary(self.protocol.search, args.device)
+        self.betas = {name: it.beta if args.beta is None else args.beta for name, it in self.protocol.stages.items()}
+
+        user_funcs = [reward_funcs] if callable(reward_funcs) else list(reward_funcs)
+        weights = args.reward_weights or [1.0] * len(user_funcs)
+        if len(weights) != len(user_funcs):
+            raise UserError(f"`reward_weights` has {len(weights)} values for {len(user_funcs)} `reward_funcs`.")
+        dataset = question_dataset(train_dataset, args.video_root)
+        if len(dataset) < (needed := args.generation_batch_size // args.num_generations):
+            raise UserError(f"One step takes {needed} questions, and there are {len(dataset)}. Lower the batch size.")
+
+        args = copy.copy(args)
+        args.beta = max(self.betas.values())  # TRL builds a reference model unless this is 0
+        args.reward_weights = [1.0, *weights]
+        super().__init__(
+            model,
+            reward_funcs=[protocol_reward, *user_funcs],
+            args=args,
+            train_dataset=dataset,
+            processing_class=self.backbone.processor,
+            **kwargs,
+        )
+        self.data_collator = QuestionCollator(self.library.store)
+        self._set_up_tree()
+        if self.ref_model is not None:
+            enable_tree(self.ref_model)
+        self._rollout_log = RolloutLog(Path(args.output_dir) / ROLLOUTS_FILE if args.save_rollouts else None)
+
+    def _prepare_inputs(self, questions: list[Question]) -> dict[str, MicroBatch]:
+        """Hand out whole groups. TRL's version shuffles single rollouts, which would break up the trees."""
+        if self._buffered_inputs is None and not self.args.ignore_data_skip:
+            self._step = self.state.global_step * self.args.gradient_accumulation_steps
+        if self._buffered_inputs is None or self._step % (self.args.steps_per_generation * self.num_iterations) == 0:
+            self._buffered_inputs: Any = self._generate_and_score_completions(questions)
+        return {"batch": self._buffered_inputs[self._step % self.args.steps_per_generation]}
+
+    def _generate_and_score_completions(self, questions: list[Question]) -> list[MicroBatch]:
+        size = self.args.per_device_train_batch_size
+        # The sampler repeats each question once for each rollout of its group.
+        asked = [questions[start : start + size : self.num_generations] for start in range(0, len(questions), size)]
+        rollouts = self._roll_out(asked)
+        batches = [self.prepare_batch(part, self._score(part)) for part in rollouts]
+
+        everyones = gather_object([rollout for part in rollouts for rollout in part])
+        for key, value in rollout_statistics(everyones).items():
+            self._metrics["train"][key].append(value)
+        if self.accelerator.is_main_process:
+            self._rollout_log.add(everyones)
+        return batches
+
+    def _roll_out(self, asked: list[list[Question]]) -> list[list[Rollout]]:
+        # The seed comes from the step, so that a resumed run samples what an unbroken one would.
+        seed = np.random.SeedSequence([self.args.seed, self._step, self.accelerator.process_index]).generate_state(1)
+        sampling = Sampling(self.temperature, self.top_k, self.top_p, self.min_p, int(seed[0]))
+        with unwrap_model_for_generation(
+            self.model_wrapped, self.accelerator, gradient_checkpointing_kwargs=self.args.gradient_checkpointing_kwargs
+        ) as model:
+            engine = TransformersEngine(model.eval(), self.vision, sampling)
+            rollouts = [roll_out(part, self.protocol, engine, self.library, self.num_generations) for part in asked]
+            model.train()
+        return rollouts
+
+    def _score(self, rollouts: list[Rollout]) -> Tensor:
+        """Record rewards and advantages in the rollouts. Returns `(stages, rollouts)` advantages."""
+        for rollout in rollouts:
+            rollout.step = self.state.global_step
+            score_rollout(rollout, self.protocol, self.args.phase)
+        mine = slice(
+            self.accelerator.process_index * len(rollouts), (self.accelerator.process_index + 1) * len(rollouts)
+        )
+        if len(self.reward_funcs) > 1:
+            for name in self.protocol.stages:
+                values = self._calculate_rewards(*reward_arguments(self.protocol, rollouts, name))[mine]
+                add_user_rewards(rollouts, name, self.reward_func_names[1:], self.reward_weights[1:], values[:, 1:])
+
+        rewards = torch.tensor([[it.stages[name].reward for it in rollouts] for name in self.protocol.stages])
+        by_group = rewards.unflatten(1, (-1, self.num_generations)).transpose(0, 1)
+        advantages = stage_advantages(by_group, self.args.advantage_scope, self.scale_rewards == "group")
+        advantages = advantages.transpose(0, 1).flatten(1)
+        for row, (name, stage) in zip(advantages, self.protocol.stages.items(), strict=True):
+            if self.args.phase == "warmup" and stage.warmup == "held":
+                row.zero_()  # its KL term alone holds it in place
+            for rollout, advantage in zip(rollouts, row.tolist(), strict=True):
+                rollout.stages[name].advantage = advantage
+        return advantages
+
+    @torch.no_grad()
+    def prepare_batch(self, rollouts: list[Rollout], advantages: Tensor) -> MicroBatch:
+        """Plan the tree passes, and take the log-probabilities that stay fixed while the policy moves."""
+        conversations = [
+            self.backbone.labelled_tokens([] if rollout.error else conversation(self.protocol, rollout, name))
+            for name in self.protocol.stages
+            for rollout in rollouts
+        ]
+        batch = MicroBatch(
+            self._equalize(plan_passes(conversations, self.backbone, self.args.max_tree_tokens)),
+            advantages.to(self.accelerator.device),
+            max(2, *(len(tokens.labelled) for tokens in conversations)),  # TRL reads a width of 1 as per-sequence
+        )
+
+        def logps(model: Any) -> Tensor:
+            return torch.stack([self._run_pass(model, batch, it)[0] for it in batch.passes]).sum(dim=0)
+
+        if self.ref_model is not None:
+            batch.ref_logps = logps(self.ref_model)
+        elif self.args.beta:
+            with use_adapter(self.model, "ref" if "ref" in self.model.peft_config else None):
+                batch.ref_logps = logps(self.model)
+        if self.args.gradient_accumulation_steps % (self.args.steps_per_generation * self.num_iterations):
+            batch.old_logps = logps(self.model)  # the weights change before the last use of these rollouts
+        return batch
+
+    def _run_pass(self, model: Any, batch: MicroBatch, tree_pass: TreePass) -> tuple[Tensor, Tensor | None]:
+        """Log-probabilities and, from the policy, entropies."""
+        with self.accelerator.autocast():
+            outputs = model(**tree_pass.model_inputs(self.vision, self.accelerator.device), fused_lm_head=True)
+        entropies = None if outputs.entropy is None else batch.spread(tree_pass, outputs.entropy)
+        return batch.spread(tree_pass, outputs.log_probs), entropies
+
+    def compute_loss(
+        self, model: Any, inputs: dict[str, MicroBatch], return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Tensor:
+        """Eq. 4."""
+        batch = inputs["batch"]
+        measured: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
+
+        def loss_of(tree_pass: TreePass) -> Tensor:
+            logps, entropies = self._run_pass(model, batch, tree_pass)
+            assert entropies is not None
+            mask = batch.spread(tree_pass, logps.new_ones(1, len(tree_pass.labels)))
+            tokens = self.accelerator.reduce(mask.sum(dim=(1, 2)), "sum").tolist()
+            losses = []
+            for stage, name in enumerate(self.protocol.stages):
+                stage_inputs = _stage_inputs(batch, stage, logps[stage], entropies[stage], mask[stage])
+                loss, metrics = self._stage_loss(model, stage_inputs, self.betas[name])
+                losses.append(loss)
+                for key in _TOKEN_METRICS:
+                    measured[f"{name}/{key}"] += [(value, tokens[stage]) for value in metrics[key] if tokens[stage]]
+            return torch.stack(losses).sum()
+
+        loss = self._sum_over_passes(model, batch.passes, loss_of)
+        for key, pairs in measured.items():
+            if pairs:
+                values, weights = zip(*pairs, strict=True)
+                self._metrics["train"][key].append(float(np.average(values, weights=weights)))
+        return loss
+
+    def _stage_loss(self, model: Any, inputs: dict[str, Any], beta: float) -> tuple[Tensor, dict[str, list[float]]]:
+        """TRL's loss with this stage's KL weight, and the metrics that TRL would have logged."""
+        logged, metrics = self._metrics, defaultdict[str, list[float]](list)
+        self.beta, self._metrics = beta, {"train": metrics, "eval": metrics}
+        try:
+            return self._compute_loss(model, inputs), metrics
+        finally:
+            self.beta, self._metrics = self.args.beta, logged
+
+    def _get_per_token_logps_and_entropies(self, *args: Any, images: Any, **kwargs: Any) -> tuple[Tensor, Tensor, None]:
+        # The tree pass has already run. `images` is the one input that TRL's loss hands on to this hook untouched.
+        logps, entropies = images
+        return logps, entropies, None
+
+
+def _stage_inputs(batch: MicroBatch, stage: int, logps: Tensor, entropies: Tensor, mask: Tensor) -> dict[str, Any]:
+    """One stage of one pass, as TRL's loss takes it. Rollouts of other passes are masked but count in the mean."""
+    inputs = {
+        "prompt_ids": mask[:, :0],
+        "prompt_mask": mask[:, :0],
+        "completion_ids": mask,  # only its shape is read
+        "completion_mask": mask,
+        "advantages": batch.advantages[stage],
+        "images": (logps, entropies),
+    }
+    if batch.old_logps is not None:
+        inputs["old_per_token_logps"] = batch.old_logps[stage] * mask
+    if batch.ref_logps is not None:
+        inputs["ref_per_token_logps"] = batch.ref_logps[stage].clamp(logps - _MAX_LOG_RATIO, logps + _MAX_LOG_RATIO)
+    return inputs

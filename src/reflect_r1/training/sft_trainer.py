@@ -1,0 +1,70 @@
+"""The cold start: supervised fine-tuning on traces of all stages."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from trl import SFTTrainer
+
+from reflect_r1.backbones.loading import load_backbone, resolve_protocol
+from reflect_r1.protocol.stages import Protocol
+from reflect_r1.training.config import ReflectSFTConfig
+from reflect_r1.training.data import TraceCollator, trace_dataset
+from reflect_r1.training.tree_pass import TreePass
+from reflect_r1.training.tree_trainer import TreeTrainerMixin
+from reflect_r1.video.library import VideoLibrary
+
+
+class ReflectSFTTrainer(TreeTrainerMixin, SFTTrainer):
+    """TRL's loss on each stage's own replies, from one tree pass over the batch.
+
+    Args:
+        model: A model, or its folder or Hub id.
+        args: The settings.
+        train_dataset: A file of traces.
+        protocol: Overrides `args.protocol`.
+        kwargs: Passed on to `SFTTrainer`.
+    """
+
+    loss_is_scaled_for_ga = True  # it is divided by the labels of the whole update
+
+    def __init__(
+        self,
+        model: Any,
+        args: ReflectSFTConfig,
+        train_dataset: str | Path,
+        processing_class: Any = None,
+        protocol: Protocol | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self.backbone = load_backbone(model, processing_class)
+        self.protocol = resolve_protocol(model, protocol or args.protocol, default="paper")
+        self.library = VideoLibrary(self.protocol.search, args.device)
+        super().__init__(
+            model,
+            args=args,
+            data_collator=TraceCollator(self.protocol, self.backbone, self.library, args.max_tree_tokens),
+            train_dataset=trace_dataset(train_dataset, args.video_root, self.protocol),
+            processing_class=self.backbone.processor,
+            **kwargs,
+        )
+        self._set_up_tree()
+
+    def _get_num_items_in_batch(self, batch_samples: list[dict[str, Any]], device: torch.device) -> Tensor:
+        labels = sum(len(tree_pass.labels) for batch in batch_samples for tree_pass in batch["passes"])
+        count = torch.tensor(labels, device=device)
+        return self.accelerator.reduce(count, "sum") if self.args.average_tokens_across_devices else count
+
+    def compute_loss(
+        self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Tensor:
+        device = self.accelerator.device
+        if num_items_in_batch is None:
+            num_items_in_batch = self._get_num_items_in_batch([inputs], device)
+
+        def loss_of(tree_pass: TreePass) -> Tensor:
+            model_inputs = tree_pass.model_inputs(self.vision, device)
+            return SFTTrainer.compute_loss(self, model, model_inputs, num_items_in_batch=num_items_in_batch)
+
+        return self._sum_over_passes(model, self._equalize(inputs["passes"]), loss_of)

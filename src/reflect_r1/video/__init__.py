@@ -1,0 +1,1 @@
+"""Decoding, the frame store, embedding and search. Knows no language model."""

@@ -1,0 +1,121 @@
+"""Decode a video once, into the pictures that a player would show at evenly spaced times."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+
+import av
+from av.container import InputContainer
+from av.video.stream import VideoStream
+
+from reflect_r1.errors import VideoError
+from reflect_r1.protocol.frames import Size
+
+# Timestamps are rounded to the container's time base, so a frame due at 0.5 s may say 0.5004.
+_TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class DecodedVideo:
+    """`pictures[i]` is a JPEG of what is on screen at `times[i]`."""
+
+    times: tuple[float, ...]
+    pictures: tuple[bytes, ...]
+    size: Size
+    duration: float
+
+
+@contextmanager
+def open_video(path: str | Path) -> Iterator[tuple[InputContainer, VideoStream]]:
+    """Open a file at its main video stream. FFmpeg's errors become a `VideoError` that names the file."""
+    try:
+        # Neither a name with a colon nor a playlist may reach the network.
+        with av.open(f"file:{Path(path).absolute()}", options={"protocol_whitelist": "file"}) as container:
+            moving = [it for it in container.streams.video if not it.disposition & av.stream.Disposition.attached_pic]
+            if not moving:
+                raise VideoError(f"{path}: has no video stream.")
+            best = container.streams.best("video")
+            yield container, next((stream for stream in moving if stream is best), moving[0])
+    except av.FFmpegError as error:
+        raise VideoError(f"{path}: cannot be read as a video ({error.strerror}).") from error
+
+
+def decode_video(path: str | Path, fps: float, max_frames: int, max_pixels: int) -> DecodedVideo:
+    """Sample at `fps`, or more slowly if that would give over `max_frames`."""
+    starts, duration = _timeline(path)
+    step = max(1 / fps, duration / max_frames)
+    times = [round(index * step, 3) for index in range(max(1, math.ceil((duration - _TOLERANCE) / step)))]
+
+    pictures: list[bytes] = []
+    with open_video(path) as (container, stream):
+        size = None
+        for frame, until in _shown_frames(container, stream, starts, times):
+            size = size or _display_size(frame, stream, max_pixels)
+            if (due := bisect_left(times, until - _TOLERANCE) - len(pictures)) > 0:
+                pictures += [_to_jpeg(frame, size)] * due
+    if size is None:
+        raise VideoError(f"{path}: no frame could be decoded.")
+    return DecodedVideo(tuple(times), tuple(pictures), size, duration)
+
+
+def _seconds(timestamp: int, stream: VideoStream) -> float:
+    return float((timestamp - (stream.start_time or 0)) * (stream.time_base or 0))
+
+
+def _frame_seconds(stream: VideoStream) -> float:
+    return 1 / float(stream.guessed_rate or 25)
+
+
+def _timeline(path: str | Path) -> tuple[list[float], float]:
+    """When each frame starts, and when the last one ends. Read from packets: headers lie, and this decodes nothing."""
+    with open_video(path) as (container, stream):
+        packets = [(packet.pts, packet.duration) for packet in container.demux(stream) if packet.size]
+        if not packets:
+            raise VideoError(f"{path}: has no frames.")
+        timed = sorted((_seconds(pts, stream), length or 0) for pts, length in packets if pts is not None)
+        if len(timed) < len(packets):
+            return [], len(packets) * _frame_seconds(stream)
+        last_start, last_length = timed[-1]
+        duration = last_start + (float(last_length * (stream.time_base or 0)) or _frame_seconds(stream))
+        return [start for start, _ in timed], duration
+
+
+def _shown_frames(
+    container: InputContainer, stream: VideoStream, starts: list[float], times: list[float]
+) -> Iterator[tuple[av.VideoFrame, float]]:
+    """Each decoded frame, with the time at which the next one replaces it."""
+    wanted = {starts[max(0, bisect_right(starts, time + _TOLERANCE) - 1)] for time in times} if starts else set()
+    stream.thread_type = "AUTO"
+    shown, count = None, 0
+    for packet in container.demux(stream):
+        # A frame that is not sampled, and that no other frame is built from, need not be decoded.
+        unwanted = starts and packet.pts is not None and _seconds(packet.pts, stream) not in wanted
+        stream.codec_context.skip_frame = "NONREF" if unwanted else "DEFAULT"
+        for frame in packet.decode():
+            assert isinstance(frame, av.VideoFrame)
+            if shown is not None:
+                timed = starts and frame.pts is not None
+                yield shown, _seconds(frame.pts or 0, stream) if timed else count * _frame_seconds(stream)
+            shown, count = frame, count + 1
+    if shown is not None:
+        yield shown, math.inf
+
+
+def _display_size(frame: av.VideoFrame, stream: VideoStream, max_pixels: int) -> Size:
+    width, height = frame.width * float(stream.sample_aspect_ratio or 1), float(frame.height)
+    if frame.rotation % 180 == 90:
+        width, height = height, width
+    scale = min(1.0, math.sqrt(max_pixels / (width * height)))
+    return max(1, int(width * scale)), max(1, int(height * scale))
+
+
+def _to_jpeg(frame: av.VideoFrame, size: Size) -> bytes:
+    width, height = size[::-1] if frame.rotation % 180 == 90 else size
+    picture = frame.to_image(width=width, height=height, interpolation="BICUBIC")
+    buffer = BytesIO()
+    picture.rotate(frame.rotation, expand=True).save(buffer, "JPEG", quality=90)
+    return buffer.getvalue()

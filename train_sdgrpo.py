@@ -1,0 +1,6 @@
+"""accelerate launch train_sdgrpo.py --config configs/demo/warmup.yaml"""
+
+from reflect_r1.cli.train import sdgrpo
+
+if __name__ == "__main__":
+    sdgrpo()
