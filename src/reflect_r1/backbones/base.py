@@ -151,7 +151,8 @@ class Backbone(ABC):
     def _units(self, pieces: Iterable[Piece]) -> list[Unit]:
         units: list[Unit] = []
         for is_text, run in groupby(pieces, lambda piece: isinstance(piece, str)):
-            units += self._encode_text("".join(run)) if is_text else run  # type: ignore[arg-type]
+            alike: list[Any] = list(run)
+            units += self._encode_text("".join(alike)) if is_text else alike
         return units
 
     def _tokenize(self, text: str) -> tuple[int, ...]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ def sdgrpo(argv: Sequence[str] | None = None) -> None:
 def parse_recipe(script_class: Any, config_class: Any, argv: Sequence[str] | None) -> tuple[Any, Any]:
     argv = list(sys.argv[1:] if argv is None else argv)
     known = [setting.name for settings in (script_class, config_class) for setting in fields(settings)]
-    for flag, recipe in zip(argv, argv[1:], strict=False):
+    for flag, recipe in pairwise(argv):
         if flag == "--config" and (unknown := [str(key) for key in read_yaml(recipe) if key not in (*known, "env")]):
             hint = "".join(f" Did you mean `{name}`?" for name in get_close_matches(unknown[0], known, n=1))
             raise UserError(f"{recipe}: unknown setting `{unknown[0]}`.{hint}")

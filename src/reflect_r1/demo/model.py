@@ -21,8 +21,16 @@ QWEN_SPECIAL_TOKENS = [
     *("<|endoftext|>", "<|im_start|>", "<|im_end|>"),
     *("<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"),
 ]
-# Tags, the fixed stretches of a tool call, times, and words. Short turns are what make the demo quick.
-_WORD = rf'</?\w+>|\{{"name".*?"query": "|"?, "\w+": | ?{ABSTENTION}|\d+\.\ds| ?\w+|\}}\}}|[\s\S]'
+_WORD = "|".join(
+    [
+        r"</?\w+>",
+        r'\{"name".*?"query": "|"?, "\w+": |\}\}',  # the fixed stretches of a tool call: short turns are quick
+        r" ?[A-Z]\. \w+",  # an option with its letter: a model this small takes far longer to pair two tokens
+        rf" ?{ABSTENTION}",
+        r"\d+\.\ds",
+        r" ?\w+|[\s\S]",
+    ]
+)
 _UNKNOWN = "<unk>"
 
 

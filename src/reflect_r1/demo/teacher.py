@@ -29,7 +29,7 @@ class DemoTeacher(ScriptedTeacher):
         thought = "I see" + ",".join(f" {colour} {kind}" for kind, colour in seen)
         if colour := dict(seen).get(shape):
             letter = next(letter for letter, option in question.choices.items() if option == colour)
-            return write_answer(f"{thought}, so {colour}", letter)
+            return write_answer(f"{thought}, so {letter}. {colour}", letter)
         thought += f", no {shape}"
         if stage.may_abstain:
             return write_answer(thought, ABSTENTION)

@@ -117,7 +117,7 @@ class Protocol(Settings):
     format_version: Literal[1] = 1
     stages: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], Stage] = Field(min_length=1)
     prompts: Prompts
-    tools: dict[str, str] = {"seek_video_frames": "reflect_r1.video.search:SEEK_VIDEO_FRAMES"}
+    tools: dict[str, str] = {}
     judge: str = "reflect_r1.protocol.answers:is_right"
     overview: OverviewSettings = OverviewSettings()
     search: SearchSettings = SearchSettings()

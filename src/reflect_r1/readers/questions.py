@@ -74,7 +74,7 @@ def _options(cells: dict[str, Any]) -> tuple[tuple[str, ...], list[str]]:
     if values is None:
         # Single letters past H are more likely tags, such as x or n, unless the options run on to them.
         columns = [letter for letter in ascii_lowercase if letter in cells]
-        run = len(os.path.commonprefix(["".join(columns), ascii_lowercase]))
+        run = sum(column == letter for column, letter in zip(columns, ascii_lowercase, strict=False))
         if columns[run:] and columns[run] <= "h":
             raise ValueError(f"option {ascii_uppercase[run]} is empty, but {columns[run].upper()} is not")
         values = [cells[letter] for letter in columns[:run]]

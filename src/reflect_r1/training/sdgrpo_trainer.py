@@ -67,6 +67,9 @@ class SDGRPOTrainer(TreeTrainerMixin, GRPOTrainer):
         kwargs: Passed on to `GRPOTrainer`.
     """
 
+    _metrics: dict[str, Any]
+    _buffered_inputs: Any
+
     def __init__(
         self,
         model: Any,
@@ -113,7 +116,7 @@ class SDGRPOTrainer(TreeTrainerMixin, GRPOTrainer):
         if self._buffered_inputs is None and not self.args.ignore_data_skip:
             self._step = self.state.global_step * self.args.gradient_accumulation_steps
         if self._buffered_inputs is None or self._step % (self.args.steps_per_generation * self.num_iterations) == 0:
-            self._buffered_inputs: Any = self._generate_and_score_completions(questions)
+            self._buffered_inputs = self._generate_and_score_completions(questions)
         return {"batch": self._buffered_inputs[self._step % self.args.steps_per_generation]}
 
     def _generate_and_score_completions(self, questions: list[Question]) -> list[MicroBatch]:

@@ -15,8 +15,10 @@ from av.video.stream import VideoStream
 from reflect_r1.errors import VideoError
 from reflect_r1.protocol.frames import Size
 
-# Timestamps are rounded to the container's time base, so a frame due at 0.5 s may say 0.5004.
-_TOLERANCE = 1e-3
+# Many containers round timestamps to the millisecond, so a frame may say that it starts half of one late.
+_TOLERANCE = 6e-4
+# These store only decoding times. The display times that FFmpeg makes up for them are out of order with B-frames.
+_NO_DISPLAY_TIMES = ("avi", "asf")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,15 @@ class DecodedVideo:
     pictures: tuple[bytes, ...]
     size: Size
     duration: float
+
+
+@dataclass(frozen=True)
+class _Timeline:
+    """When each frame starts. Unless `stamped`, frames do not know their own times and are matched by order."""
+
+    starts: list[float]
+    duration: float
+    stamped: bool
 
 
 @contextmanager
@@ -46,14 +57,15 @@ def open_video(path: str | Path) -> Iterator[tuple[InputContainer, VideoStream]]
 
 def decode_video(path: str | Path, fps: float, max_frames: int, max_pixels: int) -> DecodedVideo:
     """Sample at `fps`, or more slowly if that would give over `max_frames`."""
-    starts, duration = _timeline(path)
+    timeline = _timeline(path)
+    duration = timeline.duration
     step = max(1 / fps, duration / max_frames)
     times = [round(index * step, 3) for index in range(max(1, math.ceil((duration - _TOLERANCE) / step)))]
 
     pictures: list[bytes] = []
     with open_video(path) as (container, stream):
         size = None
-        for frame, until in _shown_frames(container, stream, starts, times):
+        for frame, until in _shown_frames(container, stream, timeline, times):
             size = size or _display_size(frame, stream, max_pixels)
             if (due := bisect_left(times, until - _TOLERANCE) - len(pictures)) > 0:
                 pictures += [_to_jpeg(frame, size)] * due
@@ -66,40 +78,38 @@ def _seconds(timestamp: int, stream: VideoStream) -> float:
     return float((timestamp - (stream.start_time or 0)) * (stream.time_base or 0))
 
 
-def _frame_seconds(stream: VideoStream) -> float:
-    return 1 / float(stream.guessed_rate or 25)
-
-
-def _timeline(path: str | Path) -> tuple[list[float], float]:
-    """When each frame starts, and when the last one ends. Read from packets: headers lie, and this decodes nothing."""
+def _timeline(path: str | Path) -> _Timeline:
+    """Read from the packets, because headers lie. Nothing is decoded."""
     with open_video(path) as (container, stream):
-        packets = [(packet.pts, packet.duration) for packet in container.demux(stream) if packet.size]
+        stamped = container.format.name not in _NO_DISPLAY_TIMES
+        packets = [(it.pts if stamped else it.dts, it.duration or 0) for it in container.demux(stream) if it.size]
         if not packets:
             raise VideoError(f"{path}: has no frames.")
-        timed = sorted((_seconds(pts, stream), length or 0) for pts, length in packets if pts is not None)
+        usual = 1 / float(stream.guessed_rate or 25)
+        timed = sorted((_seconds(stamp, stream), length) for stamp, length in packets if stamp is not None)
         if len(timed) < len(packets):
-            return [], len(packets) * _frame_seconds(stream)
+            return _Timeline([index * usual for index in range(len(packets))], len(packets) * usual, stamped=False)
         last_start, last_length = timed[-1]
-        duration = last_start + (float(last_length * (stream.time_base or 0)) or _frame_seconds(stream))
-        return [start for start, _ in timed], duration
+        duration = last_start + (float(last_length * (stream.time_base or 0)) or usual)
+        return _Timeline([start for start, _ in timed], duration, stamped)
 
 
 def _shown_frames(
-    container: InputContainer, stream: VideoStream, starts: list[float], times: list[float]
+    container: InputContainer, stream: VideoStream, timeline: _Timeline, times: list[float]
 ) -> Iterator[tuple[av.VideoFrame, float]]:
     """Each decoded frame, with the time at which the next one replaces it."""
-    wanted = {starts[max(0, bisect_right(starts, time + _TOLERANCE) - 1)] for time in times} if starts else set()
+    starts = timeline.starts
+    wanted = {starts[max(0, bisect_right(starts, time + _TOLERANCE) - 1)] for time in times}
     stream.thread_type = "AUTO"
     shown, count = None, 0
     for packet in container.demux(stream):
         # A frame that is not sampled, and that no other frame is built from, need not be decoded.
-        unwanted = starts and packet.pts is not None and _seconds(packet.pts, stream) not in wanted
+        unwanted = timeline.stamped and packet.pts is not None and _seconds(packet.pts, stream) not in wanted
         stream.codec_context.skip_frame = "NONREF" if unwanted else "DEFAULT"
         for frame in packet.decode():
-            assert isinstance(frame, av.VideoFrame)
             if shown is not None:
-                timed = starts and frame.pts is not None
-                yield shown, _seconds(frame.pts or 0, stream) if timed else count * _frame_seconds(stream)
+                stamp = frame.pts if timeline.stamped else None
+                yield shown, starts[min(count, len(starts) - 1)] if stamp is None else _seconds(stamp, stream)
             shown, count = frame, count + 1
     if shown is not None:
         yield shown, math.inf

@@ -95,6 +95,6 @@ class FrameStore:
         if entry := self.cache.get(key):
             return entry["digest"].tobytes().hex()
         with open(path, "rb") as file:
-            digest = hashlib.file_digest(file, xxh3_128).digest()  # type: ignore[arg-type]
+            digest = hashlib.file_digest(file, xxh3_128).digest()
         self.cache.put(key, digest=np.frombuffer(digest, np.uint8))
         return digest.hex()

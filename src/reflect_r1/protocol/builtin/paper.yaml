@@ -1,5 +1,7 @@
 # Section 3 and Appendices B, D and E. Settings left out take their defaults from stages.py.
 prompts: prompts/paper.yaml
+tools:
+  seek_video_frames: reflect_r1.video.search:SEEK_VIDEO_FRAMES
 overview:
   eval_max_frames: 768
 stages:

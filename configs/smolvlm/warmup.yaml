@@ -1,0 +1,13 @@
+# Name your question file with --dataset_name.
+model_name_or_path: runs/smolvlm/sft
+output_dir: runs/smolvlm/warmup
+
+phase: warmup
+freeze_vision_tower: true
+max_steps: 2
+num_generations: 4
+per_device_train_batch_size: 4
+learning_rate: 2.0e-6
+activation_checkpointing: false
+logging_steps: 1
+save_strategy: "no"

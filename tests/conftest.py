@@ -1,0 +1,110 @@
+import os
+from pathlib import Path
+
+import pytest
+import tiny_models
+import yaml
+from scripts import noise_video
+
+from reflect_r1.backbones.loading import load_backbone
+from reflect_r1.protocol.loading import load_protocol
+from reflect_r1.protocol.questions import Question
+from reflect_r1.video.library import VideoLibrary
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_frame_store(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("REFLECT_R1_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def clips():
+    folder = Path(os.environ.get("REFLECT_R1_TEST_DATA", "unset")).absolute() / "clips"
+    if not folder.is_dir():
+        pytest.skip("needs real footage: set REFLECT_R1_TEST_DATA to a folder with clips/ in it")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    for name in ("qwen", "smolvlm", "siglip"):
+        getattr(tiny_models, f"save_{name}")(folder / name)
+    return folder
+
+
+@pytest.fixture(scope="session", params=["qwen", "smolvlm"])
+def model_path(request, models):
+    return str(models / request.param)
+
+
+@pytest.fixture(scope="session")
+def qwen_path(models):
+    return str(models / "qwen")
+
+
+@pytest.fixture(scope="session")
+def backbone(model_path):
+    return load_backbone(model_path)
+
+
+@pytest.fixture(scope="session")
+def protocol_file(models, tmp_path_factory):
+    """Writes a built-in protocol with small budgets and a tiny embedder."""
+
+    def write(base="paper", **changes):
+        small = {
+            "extends": base,
+            "overview": {"max_frames": 4, "eval_max_frames": 4},
+            "search": {"model": str(models / "siglip"), "max_frames": 2},
+            "max_turn_tokens": 6,
+        }
+        path = tmp_path_factory.mktemp("protocol") / "protocol.yaml"
+        path.write_text(yaml.safe_dump(small | changes, sort_keys=False))
+        return str(path)
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def protocol(protocol_file):
+    return load_protocol(protocol_file())
+
+
+@pytest.fixture(scope="session")
+def library(protocol):
+    return VideoLibrary(protocol.search)
+
+
+@pytest.fixture(scope="session")
+def videos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("videos")
+    return [noise_video(folder / f"{seed}.mp4", seed) for seed in range(2)]
+
+
+@pytest.fixture(scope="session")
+def questions(videos):
+    """The same words about two videos."""
+    return [Question(f"q{n}", it, "What falls?", ("a cup", "a pen", "a hat"), "A") for n, it in enumerate(videos)]
+
+
+@pytest.fixture
+def make_trainer(tmp_path, questions, protocol):
+    from scripts import row_of
+
+    from reflect_r1 import SDGRPOConfig, SDGRPOTrainer
+
+    def make(model, protocol=protocol, questions=questions, reward_funcs=(), peft_config=None, **settings):
+        defaults = {"num_generations": 4, "per_device_train_batch_size": 4, "logging_steps": 1, "save_strategy": "no"}
+        args = SDGRPOConfig(str(tmp_path / "run"), use_cpu=True, report_to="none", **defaults | settings)
+        rows = [row_of(question) for question in questions]
+        trainer = SDGRPOTrainer(
+            model, reward_funcs, args=args, train_dataset=rows, protocol=protocol, peft_config=peft_config
+        )
+        trainer.current_gradient_accumulation_steps = 1  # set by `train`, which some tests do without
+        trainer.model.train()
+        return trainer
+
+    return make

@@ -1,0 +1,81 @@
+"""Stand-ins for a model, and small helpers that several test files use."""
+
+import json
+
+import numpy as np
+import torch
+from PIL import Image
+
+from reflect_r1.demo.world import write_video
+from reflect_r1.protocol.turns import write_answer, write_call
+from reflect_r1.rollout.engine import Engine, Reply
+
+
+def call(thought="look", **arguments):
+    return write_call(thought, "seek_video_frames", arguments)
+
+
+def answer(text, thought="so"):
+    return write_answer(thought, text)
+
+
+class Script(Engine):
+    """Says `turns(rollout)[stage]` in order, and keeps the requests that it got."""
+
+    def __init__(self, turns, backbone=None):
+        self.turns = turns if callable(turns) else lambda rollout: turns
+        self.backbone, self.requests = backbone, []
+        if backbone:
+            self.tiling = backbone.tiling
+
+    def generate(self, requests):
+        self.requests += requests
+        texts = [self.turns(it.rollout)[it.stage][len(it.rollout.stages[it.stage].turns)] for it in requests]
+        return [Reply(text, self.backbone and self.backbone.reply_tokens(text)) for text in texts]
+
+
+def varied_turns(rollout):
+    """A group with every kind of sharing: the same words with other frames, repeats, errors and no evidence."""
+    return [
+        {
+            "intuition": [call(query="a"), answer("A")],
+            "verification": [answer("A")],
+            "arbitration": [call(query="b", start_time=3), answer("A")],
+        },
+        {
+            "intuition": [call(query="a"), call(query="c", end_time=2), answer("B")],
+            "verification": [answer("I don't know")],
+            "arbitration": [call(query="b", end_time=-1), call(query="b"), answer("A", "on reflection")],
+        },
+        {"intuition": ["no tags"], "verification": [answer("C")], "arbitration": [answer("B")]},
+        {
+            "intuition": [call(query="a"), answer("A")],
+            "verification": [answer("B", "other words")],
+            "arbitration": [call(query="b", start_time=3), answer("C")],
+        },
+    ][rollout.index % 4]
+
+
+def noise_video(path, seed=0, frames=12, fps=2, size=(84, 56)):
+    """Every frame differs from every other, in large blocks that survive resizing."""
+    blocks = np.random.default_rng(seed).integers(0, 256, (frames, 2, 3, 3), np.uint8)
+    write_video(path, [Image.fromarray(block).resize(size, Image.Resampling.NEAREST) for block in blocks], fps)
+    return str(path)
+
+
+def write_lines(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return str(path)
+
+
+def row_of(question):
+    return {key: getattr(question, key) for key in ("id", "video", "question", "options", "answer")}
+
+
+@torch.no_grad()
+def nudge(model, scale=0.01, seed=1):
+    """Move the weights a little, the same way each time."""
+    generator = torch.Generator().manual_seed(seed)
+    for parameter in model.parameters():
+        parameter += scale * torch.randn(parameter.shape, generator=generator)
+    return model

@@ -1,0 +1,58 @@
+import pytest
+
+from reflect_r1.protocol.answers import ABSTENTION, is_right, parse_answer
+from reflect_r1.protocol.questions import Question
+
+QUESTION = Question("q", "v", "?", ("A lamp", "A dog runs off", "The CD and USB drive", "Both"), "C")
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        *("C", "c", "(C)", "C.", "C)", "[C]", "**C**", " C\n", "Option C", "\uff23"),
+        *("Answer: C", "Best answer: C", "The answer is C.", "**Answer:** c", "The best option is: (C)"),
+        *("C. The CD and USB drive", "(c) the cd and usb drive.", "the CD and USB drive", "C: a drive of some kind"),
+        *("Based on the frames, C", "A drive is shown, so C.", "I think C is right", "Answer: A. No, the answer is C"),
+        *("<think>Perhaps A.</think><answer>C</answer>", "<think><answer>A</answer></think>C"),
+    ],
+)
+def test_ways_to_say_c(response):
+    assert parse_answer(response, QUESTION) == "C"
+
+
+@pytest.mark.parametrize(("response", "letter"), [("B. A dog runs off", "B"), ("A dog runs off", "B"), ("Both", "D")])
+def test_an_options_words_are_not_taken_for_letters(response, letter):
+    assert parse_answer(response, QUESTION) == letter
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        *("", " ", "E", "E. None", "A or B or C or D", "A or C", "A, C", "A/C", "A. B. C. D.", "Answer: A or C"),
+        *("A. The CD and USB drive", "It is not C", "C is wrong", "A cat", "<think>C", "Definitely"),
+        *("<answer>A</answer><answer>C</answer>", "A. A lamp B. A dog runs off"),
+    ],
+)
+def test_no_single_answer_is_never_guessed(response):
+    assert parse_answer(response, QUESTION) is None
+
+
+@pytest.mark.parametrize("response", ["I don't know", "I don\u2019t know.", "i do not know", "Answer: not sure"])
+def test_abstentions(response):
+    assert parse_answer(response, QUESTION) == ABSTENTION
+
+
+def test_an_option_that_says_i_dont_know_is_a_choice():
+    assert parse_answer("I don\u2019t know.", Question("q", "v", "?", ("yes", "I don't know"), "B")) == "B"
+
+
+def test_either_of_two_equal_options_is_right():
+    question = Question("q", "v", "?", ("two", "three", "two"), "C")
+    assert [is_right(question, letter) for letter in "ABC"] == [True, False, True]
+
+
+def test_free_text():
+    question = Question("q", "v", "?", answer="A red car")
+    assert is_right(question, parse_answer("<answer> a red  car.</answer>", question))
+    assert not is_right(question, "a red cart")
+    assert parse_answer("I don't know", question) == ABSTENTION
