@@ -4,7 +4,7 @@ output_dir: runs/demo/warmup
 overwrite_output_dir: true
 
 phase: warmup
-max_steps: 30
+max_steps: 60
 num_generations: 8
 per_device_train_batch_size: 32
 learning_rate: 1.0e-4

@@ -9,13 +9,13 @@ from reflect_r1.protocol.turns import write_answer, write_call
 from reflect_r1.rollout.engine import TurnRequest
 from reflect_r1.synthesis.teacher import ScriptedTeacher
 
-# How often it searches the same half again after a search has missed.
+# How often it searches the first half again after a search has missed.
 _STUBBORNNESS = 0.6
 _HALF = DURATION // 2
 
 
 class DemoTeacher(ScriptedTeacher):
-    """Searches half of the video at a time, and answers only from the frames that it got."""
+    """Searches the first half of the video, sometimes the second if that missed, and answers from its frames."""
 
     def write(self, request: TurnRequest, rng: random.Random) -> str:
         rollout, stage = request.rollout, self.protocol.stages[request.stage]
@@ -38,12 +38,11 @@ class DemoTeacher(ScriptedTeacher):
 
     def _search(self, rollout: Rollout, quotes: tuple[str, ...], rng: random.Random) -> str:
         shape = rollout.question.tags["shape"]
-        thought, start = f"Find the {shape}", rng.choice([0, _HALF])
+        thought, start = f"Find the {shape}", 0
         if quotes:
             earlier = [rollout.stages[name] for name in quotes]
             thought = " against ".join(str(record.answer) for record in earlier)
-            start = earlier[0].searches[0].arguments["start_time"]
             if earlier[-1].abstained and rng.random() > _STUBBORNNESS:
-                start = _HALF - start
+                start = _HALF
         arguments = {"query": shape, "start_time": start, "end_time": start + _HALF}
         return write_call(thought, "seek_video_frames", arguments)

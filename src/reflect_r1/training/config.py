@@ -21,6 +21,7 @@ class TreeSettings:
     video_root: str | None = _setting(None, "Where relative video paths start. The default is the data file's folder.")
     freeze_vision_tower: bool = _setting(False, "Leave the vision tower as it is, and keep its features on disk.")
     max_tree_tokens: int = _setting(32_768, "A larger tree is split into several passes, with the same gradient.")
+    lr_scheduler_type: str = _setting("cosine", "The learning rate's schedule.")
 
     def _adapt_to_cpu(self: Any) -> None:
         """TRL's default precision is an error, or very slow, on a machine with no accelerator."""
@@ -65,7 +66,6 @@ class SDGRPOConfig(TreeSettings, GRPOConfig):
     advantage_scope: str = _setting("stage", "stage (Eq. 6), or global to pool the rewards of all stages.")
     beta: float | None = _setting(None, "One KL weight for all stages. By default each has the protocol's own.")
     save_rollouts: bool = _setting(True, "Write every rollout to rollouts.jsonl in the output folder.")
-    lr_scheduler_type: str = _setting("cosine", "The learning rate's schedule.")
     loss_type: str = _setting("grpo", "Eq. 4 averages over each sequence.")
     use_bias_correction_kl: bool = _setting(False, "Eq. 4 has the plain KL estimate.")
 

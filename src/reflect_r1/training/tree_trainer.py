@@ -59,6 +59,9 @@ class TreeTrainerMixin:
         finally:
             self.accelerator.sync_gradients = syncing
 
+    def _send_telemetry(self) -> None:
+        """TRL reports each run's model family and hardware to the Hub. We send nothing that was not asked for."""
+
     def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
         if self.args.should_save:
             save_protocol(self.protocol, output_dir or self.args.output_dir)

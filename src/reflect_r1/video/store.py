@@ -19,7 +19,7 @@ from reflect_r1.video.cache import ArrayCache
 from reflect_r1.video.decode import DecodedVideo, decode_video
 
 _VERSION = 1  # raise it whenever decoding gives other pictures
-_VIDEOS_IN_MEMORY = 32
+_VIDEOS_IN_MEMORY = 16
 
 
 @dataclass(frozen=True)
