@@ -21,7 +21,7 @@ CSV = 'id,video,question,A,B,C,answer,Kind\n007,v/a.mp4,Café?,None,NA,"1, 2",B,
 
 
 def expected(folder):
-    return [Question("007", str(folder / "v/a.mp4"), "Café?", ("None", "NA", "1, 2"), "B", tags={"Kind": "x"})]
+    return [Question("007", str(folder / "v/a.mp4"), "Café?", ("None", "NA", "1, 2"), "B", tags={"kind": "x"})]
 
 
 @pytest.mark.parametrize(

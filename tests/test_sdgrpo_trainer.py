@@ -296,3 +296,15 @@ def test_a_model_that_never_answers_is_reported(qwen_path, make_trainer, caplog)
 def test_settings_that_cannot_work_are_refused_by_name(settings, tmp_path):
     with pytest.raises(UserError, match=next(iter(settings))):
         SDGRPOConfig(str(tmp_path), **settings)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"bf16": True}, {"model_init_kwargs": {"dtype": "bfloat16"}}], ids=["mixed", "pure"]
+)
+def test_a_whole_step_in_bfloat16(model_path, make_trainer, protocol_file, settings):
+    protocol = load_protocol(protocol_file(prompts=str(Path("configs/demo/prompts.yaml").absolute())))
+    trainer = make_trainer(model_path, protocol, reward_funcs=token_sum, max_steps=1, **settings)
+    trainer.train()
+    log = trainer.state.log_history[0]
+    assert 0 < log["grad_norm"] < math.inf
+    assert all(log[f"{it}/kl"] < 1e-4 for it in STAGES)  # policy and reference run in the same precision

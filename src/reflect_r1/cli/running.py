@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import TextIOWrapper
 
 from reflect_r1.errors import UserError
 
@@ -10,6 +11,8 @@ from reflect_r1.errors import UserError
 @contextmanager
 def reporting_mistakes() -> Iterator[None]:
     """A user's mistake ends in a message and status 2, without a traceback."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a pipe on Windows cannot encode every character
     try:
         yield
     except UserError as error:

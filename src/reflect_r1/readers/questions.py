@@ -43,7 +43,8 @@ def questions_from_rows(rows: Iterable[PlacedRow], source: str, video_root: Path
 def _question(row: Any, video_root: Path) -> Question:
     if not isinstance(row, dict):
         raise ValueError("expected an object with id, video, question and answer")
-    cells = {column_name(name): value for name, value in row.items() if not _blank(value)}
+    columns = {column_name(name): value for name, value in row.items()}
+    cells = {name: value for name, value in columns.items() if not _blank(value)}
     for column in ("id", "video", "question", "answer"):
         if column not in cells:
             raise ValueError(f"`{column}` is missing or empty")
@@ -58,7 +59,7 @@ def _question(row: Any, video_root: Path) -> Question:
         options=options,
         start=start,
         end=end,
-        tags={name.strip(): it for name, it in row.items() if column_name(name) not in (*_COLUMNS, *option_columns)},
+        tags={name: value for name, value in columns.items() if name not in (*_COLUMNS, *option_columns)},
     )
     return replace(question, answer=_answer(cells["answer"], question))
 
@@ -94,7 +95,7 @@ def _options(cells: dict[str, Any]) -> tuple[tuple[str, ...], list[str]]:
 def _answer(value: Any, question: Question) -> str:
     text = as_text(value, "answer")
     if not question.options:
-        if re.fullmatch("[A-E]", text) and any(re.search("option|choice|candidate", it, re.I) for it in question.tags):
+        if re.fullmatch("[A-E]", text) and any(re.search("option|choice|candidate", it) for it in question.tags):
             raise ValueError(f"the answer is {text}, but there is no `options` list and no column A, B and so on")
         return text
     if (letter := _LETTER.fullmatch(text)) and letter[1].upper() in question.choices:

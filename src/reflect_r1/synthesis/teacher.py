@@ -4,6 +4,8 @@ import random
 from abc import abstractmethod
 from collections.abc import Sequence
 
+from pydantic import FiniteFloat, TypeAdapter, ValidationError
+
 from reflect_r1.errors import UserError
 from reflect_r1.protocol.answers import ABSTENTION
 from reflect_r1.protocol.frames import Frame, time_label
@@ -11,6 +13,8 @@ from reflect_r1.protocol.questions import Question
 from reflect_r1.protocol.stages import Protocol
 from reflect_r1.protocol.turns import write_answer, write_call
 from reflect_r1.rollout.engine import Engine, Reply, TurnRequest
+
+_SPANS = TypeAdapter(list[tuple[FiniteFloat, FiniteFloat]])
 
 
 class ScriptedTeacher(Engine):
@@ -52,8 +56,8 @@ class LabelTeacher(ScriptedTeacher):
 
 
 def _showing_answer(frames: list[Frame], question: Question) -> list[Frame]:
-    spans = question.tags.get("evidence")
     try:
-        return [frame for frame in frames if not spans or any(start <= frame.time <= end for start, end in spans)]
-    except (TypeError, ValueError) as error:
+        spans = _SPANS.validate_python(question.tags.get("evidence") or [])
+    except ValidationError as error:
         raise UserError(f"Question {question.id}: `evidence` must be a list of [start, end] seconds.") from error
+    return [frame for frame in frames if not spans or any(start <= frame.time <= end for start, end in spans)]

@@ -16,7 +16,6 @@ from trl.models.utils import unwrap_model_for_generation
 from trl.trainer.utils import use_adapter
 
 from reflect_r1.backbones.attention import enable_tree
-from reflect_r1.backbones.loading import load_backbone, resolve_protocol
 from reflect_r1.errors import UserError
 from reflect_r1.protocol.conversation import conversation
 from reflect_r1.protocol.questions import Question
@@ -33,7 +32,6 @@ from reflect_r1.training.reward_functions import add_user_rewards, protocol_rewa
 from reflect_r1.training.rollout_log import ROLLOUTS_FILE, RolloutLog
 from reflect_r1.training.tree_pass import TreePass, plan_passes
 from reflect_r1.training.tree_trainer import TreeTrainerMixin
-from reflect_r1.video.library import VideoLibrary
 
 _MAX_LOG_RATIO = 10.0  # the KL estimate is exponential in it
 _TOKEN_METRICS = ("kl", "entropy", "clip_ratio/low_mean", "clip_ratio/high_mean", "clip_ratio/region_mean")
@@ -81,9 +79,7 @@ class SDGRPOTrainer(TreeTrainerMixin, GRPOTrainer):
         protocol: Protocol | None = None,
         **kwargs: Any,
     ) -> None:
-        self.backbone = load_backbone(model, processing_class)
-        self.protocol = resolve_protocol(model, protocol or args.protocol, default="paper")
-        self.library = VideoLibrary(self.protocol.search, args.device)
+        self._load_protocol(model, processing_class, protocol or args.protocol, args.device)
         self.betas = {name: it.beta if args.beta is None else args.beta for name, it in self.protocol.stages.items()}
 
         user_funcs = [reward_funcs] if callable(reward_funcs) else list(reward_funcs)

@@ -7,13 +7,11 @@ import torch
 from torch import Tensor
 from trl import SFTTrainer
 
-from reflect_r1.backbones.loading import load_backbone, resolve_protocol
 from reflect_r1.protocol.stages import Protocol
 from reflect_r1.training.config import ReflectSFTConfig
 from reflect_r1.training.data import TraceCollator, trace_dataset
 from reflect_r1.training.tree_pass import TreePass
 from reflect_r1.training.tree_trainer import TreeTrainerMixin
-from reflect_r1.video.library import VideoLibrary
 
 
 class ReflectSFTTrainer(TreeTrainerMixin, SFTTrainer):
@@ -38,9 +36,7 @@ class ReflectSFTTrainer(TreeTrainerMixin, SFTTrainer):
         protocol: Protocol | None = None,
         **kwargs: Any,
     ) -> None:
-        self.backbone = load_backbone(model, processing_class)
-        self.protocol = resolve_protocol(model, protocol or args.protocol, default="paper")
-        self.library = VideoLibrary(self.protocol.search, args.device)
+        self._load_protocol(model, processing_class, protocol or args.protocol, args.device)
         super().__init__(
             model,
             args=args,

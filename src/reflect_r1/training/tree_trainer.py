@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from reflect_r1.backbones.attention import enable_tree, headless
-from reflect_r1.backbones.base import Backbone
+from reflect_r1.backbones.loading import load_backbone, resolve_protocol
 from reflect_r1.backbones.vision import VisionEncoder
 from reflect_r1.protocol.loading import save_protocol
 from reflect_r1.protocol.stages import Protocol
@@ -19,15 +19,19 @@ from reflect_r1.video.library import VideoLibrary
 class TreeTrainerMixin:
     """Goes before a TRL trainer among a class's bases."""
 
-    protocol: Protocol
-    backbone: Backbone
-    library: VideoLibrary
     accelerator: Any
     args: Any
     model: Any
     is_deepspeed_enabled: bool
 
+    def _load_protocol(self, model: Any, processor: Any, protocol: str | Protocol | None, device: torch.device) -> None:
+        """Call before TRL's constructor, so that a mistake shows before any weights are loaded."""
+        self.backbone = load_backbone(model, processor)
+        self.protocol = resolve_protocol(model, protocol, default="paper")
+        self.library = VideoLibrary(self.protocol.search, device)
+
     def _set_up_tree(self) -> None:
+        """Call after TRL's constructor."""
         self.vision = VisionEncoder(self.backbone, self.library.store)
         enable_tree(self.model)
         if self.args.freeze_vision_tower:
