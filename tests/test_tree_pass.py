@@ -132,3 +132,21 @@ def test_a_model_with_the_tree_enabled_still_masks_padding(model_path, make_trai
     inputs = {"input_ids": torch.tensor([[9, 9, 5, 6, 7]]), "attention_mask": torch.tensor([[0, 0, 1, 1, 1]])}
     ours, stock = make_trainer(model_path).model(**inputs), load_model(model_path)(**inputs)
     torch.testing.assert_close(ours.logits[:, 2:], stock.logits[:, 2:])
+
+
+def test_with_other_ranks_an_empty_pass_runs_the_same_modules_in_order(
+    model_path, make_trainer, questions, monkeypatch
+):
+    """ZeRO-3 hangs otherwise."""
+    trainer = make_trainer(model_path)
+    batch = trainer.prepare_batch(group_and_samples(trainer, questions[0])[0], ADVANTAGES)
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    orders = []
+    for module in trainer.model.modules():
+        module.register_forward_pre_hook(lambda module, args: orders[-1].append(module))
+    for tree_pass in (batch.passes[0], empty_pass(trainer.backbone)):
+        orders.append([])
+        trainer._run_pass(trainer.model, batch, tree_pass)[0].sum().backward()
+        assert all(parameter.grad is not None for parameter in trainer.model.parameters())
+        trainer.model.zero_grad()
+    assert orders[0] == orders[1]

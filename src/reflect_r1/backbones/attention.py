@@ -1,7 +1,7 @@
 """Running a transformers model on a prefix tree: `model(**tree_inputs(...))`, after `enable_tree(model)`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,13 +28,15 @@ class TreeCall:
         attend: Replaces causal attention in the language model.
         encode: Gives `mm_encoder_outputs`. It runs inside the model's forward, where DDP and ZeRO-3 can see it.
         keep: The tokens whose hidden states reach the language-model head; None keeps all.
-        idle: Stands in for `encode` when there are no pictures, and gives a zero to add to the embeddings.
+        idle: Stands in for `encode` when there are no pictures, and gives `zero`.
+        zero: Added to the kept hidden states. ZeRO-3 hangs unless all ranks run the same modules in the same order.
     """
 
     attend: Attend
     encode: Callable[[Any], dict[str, Any]] | None = None
     keep: Tensor | None = None
     idle: Callable[[Any], Tensor | float] | None = None
+    zero: Tensor | float = 0.0
 
 
 class BranchAttention:
@@ -93,16 +95,14 @@ def _encode_pictures(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if call and call.encode:
         kwargs = {**kwargs, "mm_encoder_outputs": call.encode(model)}
     elif call and call.idle:
-        zero = call.idle(model)  # first, as in a pass with pictures
-        embeddings = model.get_input_embeddings()(kwargs["input_ids"])
-        kwargs = {**kwargs, "input_ids": None, "inputs_embeds": embeddings + zero}
+        kwargs = {**kwargs, "tree": replace(call, zero=call.idle(model))}
     return args, kwargs
 
 
 def _keep_hidden_states(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> Any:
     call = kwargs.get("tree")
     if call and call.keep is not None:
-        output.last_hidden_state = output.last_hidden_state.index_select(1, call.keep)
+        output.last_hidden_state = output.last_hidden_state.index_select(1, call.keep) + call.zero
     return output
 
 
