@@ -17,6 +17,10 @@ def uneven_turns(rollout):
     return {stage: [answer("AB"[rollout.index % 2])] for stage in ("intuition", "verification", "arbitration")}
 
 
+def by_question(id, rollout, **kwargs):
+    return [attempt.index * (1 if name == "q0" else -1) for name, attempt in zip(id, rollout, strict=True)]
+
+
 def main(model, protocol, folder, world_size):
     sdgrpo_trainer.TransformersEngine = lambda model, vision, sampling: Script(uneven_turns, vision.backbone)
     folder, per_rank = Path(folder), 2 // int(world_size)
@@ -29,7 +33,7 @@ def main(model, protocol, folder, world_size):
     args = SDGRPOConfig(
         str(folder / f"rl{world_size}"), num_generations=4, per_device_train_batch_size=4 * per_rank, **settings
     )
-    for trainer in (sft, SDGRPOTrainer(model, args=args, train_dataset=folder / "questions.jsonl")):
+    for trainer in (sft, SDGRPOTrainer(model, by_question, args=args, train_dataset=folder / "questions.jsonl")):
         assert trainer.accelerator.num_processes == int(world_size)
         trainer.train()
         trainer.save_model()

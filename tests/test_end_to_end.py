@@ -28,7 +28,7 @@ def run(program, *arguments, **environment):
     return done.stdout
 
 
-def test_the_short_demo(tmp_path):
+def test_the_short_demo_and_the_notebook(tmp_path, capsys):
     table = run("reflect-r1", "demo", "--short", "--output_dir", tmp_path)
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert len(table.splitlines()) == 5 and "random frames" in table
@@ -36,6 +36,11 @@ def test_the_short_demo(tmp_path):
     assert metrics["search_rate"] >= 80  # a short run learns the format, though not the task
     assert len(load_rollouts(tmp_path / "rollouts.jsonl")) == 24
     assert "<img" in (tmp_path / "report.html").read_text()
+
+    cells = json.loads(Path("notebooks/inspect_rollouts.ipynb").read_text())["cells"]
+    _, *code = ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")  # the first sets RUN
+    exec("\n".join(code), {"RUN": tmp_path / "full_chain"})
+    assert "arbitration: " in capsys.readouterr().out
 
 
 def test_two_uneven_ranks_make_the_update_of_one(qwen_path, protocol_file, questions, tmp_path):

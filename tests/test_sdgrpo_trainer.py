@@ -308,3 +308,8 @@ def test_a_whole_step_in_bfloat16(model_path, make_trainer, protocol_file, setti
     log = trainer.state.log_history[0]
     assert 0 < log["grad_norm"] < math.inf
     assert all(log[f"{it}/kl"] < 1e-4 for it in STAGES)  # policy and reference run in the same precision
+
+
+def test_trls_own_tools_are_refused_rather_than_ignored(qwen_path, tmp_path):
+    with pytest.raises(UserError, match="`tools` does not apply"):
+        SDGRPOTrainer(qwen_path, args=SDGRPOConfig(str(tmp_path)), train_dataset=[], tools=[print])

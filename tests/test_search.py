@@ -116,6 +116,7 @@ def test_the_random_control_keeps_the_window_and_repeats(clip):
         ({"fps": 0.1, "max_frame_tokens": 2, "min_frame_tokens": 1}, Tiling(), 12, (28, 28)),
         ({"max_tokens": 100}, Tiling(), 50, (56, 28)),
         ({"max_tokens": 640}, Tiling(64, 1, fixed_tokens=64), 10, (84, 56)),
+        ({}, Tiling(64, 1, fixed_tokens=64, context=1280), 10, (84, 56)),
     ],
 )
 def test_the_overview_keeps_to_its_budget(clip, settings, tiling, frames, size):

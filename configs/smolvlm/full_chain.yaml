@@ -3,6 +3,7 @@ model_name_or_path: runs/smolvlm/warmup
 output_dir: runs/smolvlm/full_chain
 
 phase: full_chain
+seed: 43  # with the default, it would begin with the questions that warm-up saw
 freeze_vision_tower: true
 max_steps: 6
 num_generations: 4

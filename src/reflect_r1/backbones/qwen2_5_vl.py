@@ -18,7 +18,9 @@ class Qwen25VL(Backbone):
     def __init__(self, processor: Any, config: Any) -> None:
         super().__init__(processor, config)
         vision = config.vision_config
-        self.tiling = Tiling(vision.patch_size * vision.spatial_merge_size, vision.temporal_patch_size)
+        self.tiling = Tiling(
+            vision.patch_size * vision.spatial_merge_size, vision.temporal_patch_size, context=self.max_tokens
+        )
         self.start_token, self.end_token = self.token("<|im_start|>"), self.token("<|im_end|>")
         self.vision_start, self.vision_end = self.token("<|vision_start|>"), self.token("<|vision_end|>")
         self.vision_tokens = [self.vision_start, self.vision_end, config.image_token_id, config.video_token_id]

@@ -22,7 +22,7 @@ class SmolVLM(Backbone):
         self.side = config.vision_config.image_size
         pixels = config.vision_config.patch_size * config.scale_factor
         self.frame_tokens = (self.side // pixels) ** 2
-        self.tiling = Tiling(pixels, frames=1, fixed_tokens=self.frame_tokens)
+        self.tiling = Tiling(pixels, frames=1, fixed_tokens=self.frame_tokens, context=self.max_tokens)
         self.start_token, self.end_token = self.token("<|im_start|>"), self.token("<end_of_utterance>")
         self.around_image, self.whole_image = self.token("<fake_token_around_image>"), self.token("<global-img>")
         self.vision_tokens = [self.around_image, self.whole_image, config.image_token_id]

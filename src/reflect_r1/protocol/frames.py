@@ -45,11 +45,13 @@ class Tiling:
         pixels: The side of the square that one token covers.
         frames: How many overview frames share their tokens.
         fixed_tokens: What every frame costs, if the model resizes them all alike.
+        context: How many tokens the model can hold.
     """
 
     pixels: int = 28
     frames: int = 2
     fixed_tokens: int | None = None
+    context: int = 128_000
 
     def grid(self, size: Size, max_tokens: int | None = None) -> Size:
         """The columns and rows of tokens for a picture. Rounding never takes it over its budget."""

@@ -79,6 +79,8 @@ class SDGRPOTrainer(TreeTrainerMixin, GRPOTrainer):
         protocol: Protocol | None = None,
         **kwargs: Any,
     ) -> None:
+        if unused := kwargs.keys() & {"eval_dataset", "tools", "rollout_func", "environment_factory"}:
+            raise UserError(f"`{min(unused)}` does not apply: tools belong to the protocol, and evaluate.py evaluates.")
         self._load_protocol(model, processing_class, protocol or args.protocol, args.device)
         self.betas = {name: it.beta if args.beta is None else args.beta for name, it in self.protocol.stages.items()}
 
@@ -146,12 +148,10 @@ class SDGRPOTrainer(TreeTrainerMixin, GRPOTrainer):
         for rollout in rollouts:
             rollout.step = self.state.global_step
             score_rollout(rollout, self.protocol, self.args.phase)
-        mine = slice(
-            self.accelerator.process_index * len(rollouts), (self.accelerator.process_index + 1) * len(rollouts)
-        )
         if len(self.reward_funcs) > 1:
             for name in self.protocol.stages:
-                values = self._calculate_rewards(*reward_arguments(self.protocol, rollouts, name))[mine]
+                values = self._calculate_rewards(*reward_arguments(self.protocol, rollouts, name))
+                values = values.split(len(rollouts))[self.accelerator.process_index]  # TRL gathers every rank's
                 add_user_rewards(rollouts, name, self.reward_func_names[1:], self.reward_weights[1:], values[:, 1:])
 
         rewards = torch.tensor([[it.stages[name].reward for it in rollouts] for name in self.protocol.stages])
