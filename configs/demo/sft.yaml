@@ -4,7 +4,7 @@ protocol: configs/demo/protocol.yaml
 output_dir: runs/demo/sft
 overwrite_output_dir: true
 
-max_steps: 2400
+max_steps: 3200
 per_device_train_batch_size: 8
 learning_rate: 1.5e-3
 lr_scheduler_type: cosine

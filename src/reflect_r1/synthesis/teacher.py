@@ -52,7 +52,7 @@ class LabelTeacher(ScriptedTeacher):
             return write_answer("These frames do not show it.", ABSTENTION)
         answer = question.answer or ""
         source = f"The frame at {time_label(frames[0].time - question.start)}" if frames else "The video"
-        # Letter first, as the options are listed: a small model copies that well, but cannot look a letter up.
+        # Spelled as in the list of options, so that the answer is a copy of something in the thought.
         spelled = f"{answer}. {question.choices[answer]}" if question.options else answer
         return write_answer(f"{source} shows it. Answer: {spelled}", answer)
 
