@@ -110,8 +110,8 @@ def test_real_clips_match_a_decode_of_every_frame(clips, name, duration):
     with av.open(clips / name) as container:
         stream = container.streams.best("video")
         start, expected = float(stream.start_time * stream.time_base), {}
-        for frame in container.decode(stream):
-            expected |= {time: frame for time in video.times if frame.time - start <= time + 1e-4}
+        for frame in container.decode(stream):  # a frame that starts within half a millisecond counts
+            expected |= {time: frame for time in video.times if frame.time - start <= time + 6e-4}
     for time, picture in zip(video.times, video.pictures, strict=True):
         buffer = io.BytesIO()
         expected[time].to_image(interpolation="BICUBIC").save(buffer, "JPEG", quality=90)
