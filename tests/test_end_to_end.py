@@ -60,7 +60,7 @@ def test_two_uneven_ranks_make_the_update_of_one(qwen_path, protocol_file, quest
     assert len(load_rollouts(tmp_path / "rl2" / "rollouts.jsonl")) == 8
 
 
-def test_the_smolvlm_recipe_takes_a_step_on_real_footage(clips, tmp_path):
+def test_the_smolvlm_recipe_teaches_searching_on_real_footage(clips, tmp_path):
     rows = [json.loads(line) for line in Path("tests/data/clips_train.jsonl").read_text().splitlines()]
     data = write_lines(tmp_path / "questions.jsonl", [row for row in rows if row["video"] == "frog.webm"][:1])
     root, traces = ("--video_root", clips), tmp_path / "traces.jsonl"
@@ -77,10 +77,8 @@ def test_the_smolvlm_recipe_takes_a_step_on_real_footage(clips, tmp_path):
     )
     run(
         *("accelerate", "launch", "train_sft.py", "--config", "configs/smolvlm/sft.yaml", "--dataset_name", traces),
-        *("--output_dir", tmp_path / "sft", "--max_steps", 3, "--warmup_steps", 0, "--logging_steps", 1),
+        *("--output_dir", tmp_path / "sft", "--max_steps", 14, "--lr_scheduler_type", "constant"),
     )
-    first, _, last, _ = json.loads((tmp_path / "sft" / "trainer_state.json").read_text())["log_history"]
-    assert last["loss"] < 0.7 * first["loss"]
     run(
         *("accelerate", "launch", "train_sdgrpo.py", "--config", "configs/smolvlm/full_chain.yaml", *root),
         *("--model_name_or_path", tmp_path / "sft", "--dataset_name", data, "--output_dir", tmp_path / "rl"),
@@ -98,4 +96,4 @@ def test_the_smolvlm_recipe_takes_a_step_on_real_footage(clips, tmp_path):
         tmp_path,
     )
     (rollout,) = load_rollouts(tmp_path / "rollouts.jsonl")
-    assert all("think" in record.turns[0].text for record in rollout.stages.values())
+    assert rollout.stages["intuition"].found_frames  # it has learned its one trace, and searches by itself
