@@ -13,7 +13,10 @@ import torch
 from torch import Tensor
 
 from reflect_r1.backbones.base import Backbone, Tokens, Unit
+from reflect_r1.protocol.conversation import conversation
 from reflect_r1.protocol.frames import Frame, Overview
+from reflect_r1.protocol.records import Rollout
+from reflect_r1.protocol.stages import Protocol
 from reflect_r1.rollout.engine import Engine, Reply, TurnRequest
 from reflect_r1.video.store import FrameStore
 
@@ -56,6 +59,16 @@ class Sample:
 def make_sample(tokens: Tokens, backbone: Backbone, store: FrameStore) -> Sample:
     ends = torch.tensor([backbone.width(unit) for unit in tokens.units]).cumsum(0)
     return Sample(model_inputs(tokens.units, backbone, store), ends[list(tokens.labelled)] - 1)
+
+
+def make_samples(
+    rollouts: Sequence[Rollout], protocol: Protocol, backbone: Backbone, store: FrameStore
+) -> list[list[Sample]]:
+    """By stage, then by rollout."""
+    return [
+        [make_sample(backbone.labelled_tokens(conversation(protocol, it, stage)), backbone, store) for it in rollouts]
+        for stage in protocol.stages
+    ]
 
 
 def _logits(model: Any, inputs: dict[str, Tensor], keep: Tensor | int) -> Tensor:

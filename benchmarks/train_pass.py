@@ -12,7 +12,6 @@ import torch
 
 from reflect_r1 import SDGRPOConfig, SDGRPOTrainer
 from reflect_r1.backbones.loading import load_model
-from reflect_r1.protocol.conversation import conversation
 from reflect_r1.training.advantages import stage_advantages
 
 _TOLERANCE = 1e-5
@@ -39,20 +38,17 @@ def measure(folder: Path, repeats: int, checkpointing: bool) -> dict[str, Any]:
             model.activation_checkpointing_enable({"use_reentrant": False})
 
     # The baseline's tokens and pixels are made here, off the clock. Ours are made on it.
-    backbone, store = trainer.backbone, trainer.library.store
-    samples = [
-        [
-            plain_recipe.make_sample(backbone.labelled_tokens(conversation(protocol, it, stage)), backbone, store)
-            for it in rollouts
-        ]
-        for stage in protocol.stages
-    ]
+    samples = plain_recipe.make_samples(rollouts, protocol, trainer.backbone, trainer.library.store)
+    tree_tokens = 0
 
     def plain() -> None:
         plain_recipe.backward(policy, reference, samples, advantages, list(trainer.betas.values()))
 
     def tree() -> None:
-        trainer.compute_loss(trainer.model, {"batch": trainer.prepare_batch(rollouts, advantages)}).backward()
+        nonlocal tree_tokens
+        batch = trainer.prepare_batch(rollouts, advantages)
+        trainer.compute_loss(trainer.model, {"batch": batch}).backward()
+        tree_tokens = sum(len(it.growth.token_ids) for it in batch.passes)
 
     rounds = []
     for _ in range(1 + repeats):  # the first round warms up
@@ -71,7 +67,7 @@ def measure(folder: Path, repeats: int, checkpointing: bool) -> dict[str, Any]:
         "gradient_error": error,
         "prompt_tokens": int(samples[0][0].places[0]),
         "plain_tokens": sum(sample.inputs["input_ids"].numel() for stage in samples for sample in stage),
-        "tree_tokens": sum(len(it.growth.token_ids) for it in trainer.prepare_batch(rollouts, advantages).passes),
+        "tree_tokens": tree_tokens,
         "activation_checkpointing": checkpointing,
         "threads": torch.get_num_threads(),
     }

@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 import tiny_models
 import yaml
-from scripts import noise_video
+from scripts import noise_video, row_of
 
+from reflect_r1 import SDGRPOConfig, SDGRPOTrainer
 from reflect_r1.backbones.loading import load_backbone
 from reflect_r1.protocol.loading import load_protocol
 from reflect_r1.protocol.questions import Question
@@ -92,10 +93,6 @@ def questions(videos):
 
 @pytest.fixture
 def make_trainer(tmp_path, questions, protocol):
-    from scripts import row_of
-
-    from reflect_r1 import SDGRPOConfig, SDGRPOTrainer
-
     def make(model, protocol=protocol, questions=questions, reward_funcs=(), peft_config=None, **settings):
         defaults = {"num_generations": 4, "per_device_train_batch_size": 4, "logging_steps": 1, "save_strategy": "no"}
         args = SDGRPOConfig(str(tmp_path / "run"), use_cpu=True, report_to="none", **defaults | settings)

@@ -10,7 +10,6 @@ from scripts import Script, nudge, varied_turns
 
 from reflect_r1.backbones.base import Tokens
 from reflect_r1.backbones.loading import load_model
-from reflect_r1.protocol.conversation import conversation
 from reflect_r1.protocol.frames import Frame
 from reflect_r1.protocol.loading import load_protocol
 from reflect_r1.rollout.loop import roll_out
@@ -22,10 +21,7 @@ ADVANTAGES = torch.tensor([[1.0, -0.5, -1.5, 0.7], [0.3, 1.2, -1.0, -0.4], [-0.8
 def group_and_samples(trainer, question):
     protocol, backbone = trainer.protocol, trainer.backbone
     rollouts = roll_out([question], protocol, Script(varied_turns, backbone), trainer.library, 4)
-    tokens = [
-        [backbone.labelled_tokens(conversation(protocol, it, name)) for it in rollouts] for name in protocol.stages
-    ]
-    return rollouts, [[plain_recipe.make_sample(it, backbone, trainer.library.store) for it in row] for row in tokens]
+    return rollouts, plain_recipe.make_samples(rollouts, protocol, backbone, trainer.library.store)
 
 
 @pytest.mark.parametrize(
