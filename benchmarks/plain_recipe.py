@@ -42,8 +42,11 @@ def model_inputs(units: Sequence[Unit], backbone: Backbone, store: FrameStore) -
         inputs |= processor.image_processor(pictures, do_resize=False, return_tensors="pt")
     if overviews:
         videos = [np.stack([store.picture(frame) for frame in overview.frames]) for overview in overviews]
-        inputs |= processor.video_processor(videos, do_resize=False, cap_pixels_per_frame=False, return_tensors="pt")
-        inputs["second_per_grid_ts"] = torch.tensor([2 * it.duration / len(it.times) for it in overviews])
+        inputs |= processor.video_processor(
+            videos, do_resize=False, do_sample_frames=False, cap_pixels_per_frame=False, return_tensors="pt"
+        )
+        if config.model_type == "qwen2_5_vl":
+            inputs["second_per_grid_ts"] = torch.tensor([backbone.block_seconds(it) for it in overviews])
     inputs["mm_token_type_ids"] = (input_ids == config.image_token_id) + 2 * (input_ids == config.video_token_id)
     return inputs
 
@@ -73,7 +76,18 @@ def make_samples(
 
 def _logits(model: Any, inputs: dict[str, Tensor], keep: Tensor | int) -> Tensor:
     model.base_model.rope_deltas = None  # Qwen would reuse the last conversation's for one with no pictures
+    if "second_per_grid_ts" in inputs:
+        inputs = inputs | {"position_ids": model_positions(model, inputs)}
     return model(**inputs, logits_to_keep=keep, use_cache=False).logits[0].float()
+
+
+def model_positions(model: Any, inputs: dict[str, Tensor]) -> Tensor:
+    """Qwen2.5-VL's own positions, with one repair: transformers 5.25 resumes text inside a long video's range."""
+    positions, _ = model.base_model.get_rope_index(**inputs)
+    kinds = inputs["mm_token_type_ids"][0]
+    for after in (torch.nonzero((kinds[:-1] == 2) & (kinds[1:] != 2)) + 1).flatten():
+        positions[..., after:] += positions[..., :after].max() + 1 - positions[0, 0, after]
+    return positions
 
 
 def log_probs(model: Any, sample: Sample, temperature: float = 1.0) -> Tensor:

@@ -31,12 +31,12 @@ def clips():
 @pytest.fixture(scope="session")
 def models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
-    for name in ("qwen", "smolvlm", "siglip"):
+    for name in ("qwen", "qwen3", "smolvlm", "siglip"):
         getattr(tiny_models, f"save_{name}")(folder / name)
     return folder
 
 
-@pytest.fixture(scope="session", params=["qwen", "smolvlm"])
+@pytest.fixture(scope="session", params=["qwen", "qwen3", "smolvlm"])
 def model_path(request, models):
     return str(models / request.param)
 

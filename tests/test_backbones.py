@@ -34,9 +34,10 @@ def as_chat(messages, expand=lambda part: [part]):
     return chat, *([it[kind] for it in items if it["type"] == kind] for kind in ("image", "video"))
 
 
-def test_qwen_inputs_are_its_processors(qwen_path, protocol, library, questions):
-    backbone, store = load_backbone(qwen_path), library.store
-    template = (files("trl") / "chat_templates" / "qwen2_5_vl.jinja").read_text()
+@pytest.mark.parametrize("name", ["qwen", "qwen3"])
+def test_qwen_inputs_are_its_processors(models, name, protocol, library, questions):
+    backbone, store = load_backbone(str(models / name)), library.store
+    template = (files("trl") / "chat_templates" / f"{backbone.model_type}.jinja").read_text()
     for messages in chats(backbone, protocol, library, questions[0]):
         chat, frames, overviews = as_chat(messages)
         text = backbone.tokenizer.apply_chat_template(
@@ -46,12 +47,17 @@ def test_qwen_inputs_are_its_processors(qwen_path, protocol, library, questions)
             "videos": [np.stack([store.picture(frame) for frame in it.frames]) for it in overviews],
             "video_metadata": [VideoMetadata(12, fps=2, frames_indices=[1, 4, 7, 10])] * len(overviews),
             "cap_pixels_per_frame": False,
+            "do_sample_frames": False,
         }
+        images = [store.picture(it, backbone.tiling.fit(it.size)) for it in frames] or None
         expected = backbone.processor(
-            text=text, images=[store.picture(it) for it in frames] or None, do_resize=False, return_tensors="pt",
-            **videos if overviews else {},
-        )  # fmt: skip
-        for key, value in model_inputs(backbone.prompt(messages), backbone, store).items():
+            text=text, images=images, do_resize=False, return_tensors="pt", **videos if overviews else {}
+        )
+        inputs = model_inputs(backbone.prompt(messages), backbone, store)
+        if overviews:  # Qwen3-VL's pairs are videos of their own here
+            grids = inputs["video_grid_thw"]
+            inputs["video_grid_thw"] = [[grids[:, 0].sum(), *grids[0, 1:]]]
+        for key, value in inputs.items():
             np.testing.assert_allclose(value, expected[key], err_msg=key, rtol=1e-6)
 
 
@@ -76,6 +82,14 @@ def test_qwen_time_follows_seconds_and_text_resumes_after_it(qwen_path, fps, tim
     assert positions[:, -1].tolist() == [times[-1] + 2] * 3
 
 
+@pytest.mark.parametrize(("fps", "labels"), [(0.5, ["1.0", "5.0"]), (1, ["0.5", "2.5", "4.5", "6.5"])])
+def test_qwen3_is_told_real_seconds_from_the_start_of_the_stretch(models, fps, labels):
+    backbone = load_backbone(str(models / "qwen3"))
+    pieces = backbone.show(Overview("v", tuple(np.arange(30, 38, 1 / fps)), (64, 32), 30.0, 8.0))
+    text = backbone.tokenizer.decode([it for it in pieces if isinstance(it, int)], skip_special_tokens=True)
+    assert text == "".join(f"<{label} seconds>" for label in labels)
+
+
 def test_another_family_is_refused(models):
-    with pytest.raises(UserError, match=r"siglip model\. The supported families are qwen2_5_vl, smolvlm"):
+    with pytest.raises(UserError, match=r"siglip model\. The supported families are qwen2_5_vl, qwen3_vl, smolvlm"):
         load_backbone(str(models / "siglip"))

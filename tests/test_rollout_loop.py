@@ -41,7 +41,7 @@ def test_verification_is_blind(backbone, protocol_file, library, questions, layo
     assert "MARK_ERROR" in rollout.stages["intuition"].searches[1].error
     for marker in ("THOUGHT", "QUERY", "FAILED_QUERY", "ERROR", "ANSWER"):
         assert f"MARK_{marker}" in decoded(backbone, prompts["arbitration"])
-    assert {rollout.overview, rollout.overview.frames[0]} & set(prompts["arbitration"])
+    assert {it for it in backbone.show(rollout.overview) if not isinstance(it, str)} <= set(prompts["arbitration"])
 
 
 def test_without_evidence_verification_gets_no_frames(protocol, library, questions):

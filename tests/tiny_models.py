@@ -4,7 +4,7 @@ import torch
 import transformers as tf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from reflect_r1.demo.model import QWEN_SPECIAL_TOKENS, save_random_qwen
+from reflect_r1.demo.model import QWEN_SPECIAL_TOKENS, qwen_settings, save_random_qwen
 from reflect_r1.protocol.loading import BUILTIN
 
 TEXT = {
@@ -15,6 +15,7 @@ TEXT = {
     "num_key_value_heads": 2,
     "initializer_range": 0.1,
 }
+QWEN_VISION = {"depth": 2, "hidden_size": 32, "intermediate_size": 48, "num_heads": 2, "initializer_range": 0.1}
 ENCODER = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "num_attention_heads": 2}
 
 
@@ -28,8 +29,17 @@ def byte_tokenizer(special, **roles):
 
 
 def save_qwen(folder):
-    vision = {"depth": 2, "hidden_size": 32, "intermediate_size": 48, "num_heads": 2, "initializer_range": 0.1}
-    save_random_qwen(folder, byte_tokenizer(QWEN_SPECIAL_TOKENS, eos_token="<|im_end|>"), TEXT, vision)
+    save_random_qwen(folder, byte_tokenizer(QWEN_SPECIAL_TOKENS, eos_token="<|im_end|>"), TEXT, QWEN_VISION)
+
+
+def save_qwen3(folder):
+    tokenizer = byte_tokenizer(QWEN_SPECIAL_TOKENS, eos_token="<|im_end|>")
+    vision = {**QWEN_VISION, "deepstack_visual_indexes": [0, 1], "num_position_embeddings": 16}
+    config = tf.Qwen3VLConfig(**qwen_settings(tokenizer, {**TEXT, "head_dim": 16}, vision))
+    torch.manual_seed(0)
+    tf.Qwen3VLForConditionalGeneration(config).save_pretrained(folder)
+    images = tf.Qwen2VLImageProcessor(patch_size=16, image_mean=[0.5] * 3, image_std=[0.5] * 3)
+    tf.Qwen3VLProcessor(images, tokenizer, tf.Qwen3VLVideoProcessor()).save_pretrained(folder)
 
 
 def save_smolvlm(folder):

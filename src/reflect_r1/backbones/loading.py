@@ -1,19 +1,21 @@
-"""From a checkpoint to its model, backbone and protocol."""
+"""From a checkpoint, whole or an adapter, to its model, backbone and protocol."""
 
+import pkgutil
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
 from transformers.utils import cached_file
 
+from reflect_r1.backbones import families
 from reflect_r1.backbones.base import Backbone
-from reflect_r1.backbones.qwen2_5_vl import Qwen25VL
-from reflect_r1.backbones.smolvlm import SmolVLM
 from reflect_r1.errors import UserError
 from reflect_r1.protocol.loading import CHECKPOINT_FILE, load_protocol
 from reflect_r1.protocol.stages import Protocol
 
-BACKBONES: dict[str, type[Backbone]] = {family.model_type: family for family in (Qwen25VL, SmolVLM)}
+for _family in pkgutil.iter_modules(families.__path__, f"{families.__name__}."):
+    import_module(_family.name)
 
 
 def load_backbone(model: Any, processor: Any = None) -> Backbone:
@@ -23,9 +25,10 @@ def load_backbone(model: Any, processor: Any = None) -> Backbone:
         config = AutoConfig.from_pretrained(name) if isinstance(model, str) else model.config
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot load the model {name!r} from a folder or from the Hub: {error}") from error
-    if config.model_type not in BACKBONES:
-        raise UserError(f"{name} is a {config.model_type} model. The supported families are {', '.join(BACKBONES)}.")
-    return BACKBONES[config.model_type](processor or AutoProcessor.from_pretrained(name), config)
+    if config.model_type not in Backbone.families:
+        supported = ", ".join(sorted(Backbone.families))
+        raise UserError(f"{name} is a {config.model_type} model. The supported families are {supported}.")
+    return Backbone.families[config.model_type](processor or AutoProcessor.from_pretrained(name), config)
 
 
 def load_model(name: str, **kwargs: Any) -> Any:

@@ -48,12 +48,24 @@ def word_tokenizer(texts: Iterable[str]) -> PreTrainedTokenizerFast:
 
 def save_random_qwen(folder: Path, tokenizer: Any, text: dict[str, Any], vision: dict[str, Any], seed: int = 0) -> None:
     """Write a checkpoint with these sizes, which loads as any other Qwen2.5-VL does."""
+    config = Qwen2_5_VLConfig(
+        **qwen_settings(
+            tokenizer, text, {"fullatt_block_indexes": [vision["depth"] - 1], "tokens_per_second": 2, **vision}
+        )
+    )
+    torch.manual_seed(seed)
+    Qwen2_5_VLForConditionalGeneration(config).save_pretrained(folder)
+    Qwen2_5_VLProcessor(Qwen2VLImageProcessor(), tokenizer, Qwen2VLVideoProcessor()).save_pretrained(folder)
+
+
+def qwen_settings(tokenizer: Any, text: dict[str, Any], vision: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of a Qwen-VL config with these sizes and this tokenizer."""
     token = tokenizer.convert_tokens_to_ids
     frequencies = text["hidden_size"] // text["num_attention_heads"] // 2
     spatial = frequencies * 3 // 8  # the real models' split between time, rows and columns
     rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [frequencies - 2 * spatial, spatial, spatial]}
-    config = Qwen2_5_VLConfig(
-        text_config={
+    return {
+        "text_config": {
             "vocab_size": len(tokenizer),
             "rope_parameters": rope,
             "bos_token_id": None,
@@ -61,17 +73,9 @@ def save_random_qwen(folder: Path, tokenizer: Any, text: dict[str, Any], vision:
             "pad_token_id": tokenizer.pad_token_id,
             **text,
         },
-        vision_config={
-            "out_hidden_size": text["hidden_size"],
-            "fullatt_block_indexes": [vision["depth"] - 1],
-            "tokens_per_second": 2,
-            **vision,
-        },
-        image_token_id=token("<|image_pad|>"),
-        video_token_id=token("<|video_pad|>"),
-        vision_start_token_id=token("<|vision_start|>"),
-        vision_end_token_id=token("<|vision_end|>"),
-    )
-    torch.manual_seed(seed)
-    Qwen2_5_VLForConditionalGeneration(config).save_pretrained(folder)
-    Qwen2_5_VLProcessor(Qwen2VLImageProcessor(), tokenizer, Qwen2VLVideoProcessor()).save_pretrained(folder)
+        "vision_config": {"out_hidden_size": text["hidden_size"], **vision},
+        "image_token_id": token("<|image_pad|>"),
+        "video_token_id": token("<|video_pad|>"),
+        "vision_start_token_id": token("<|vision_start|>"),
+        "vision_end_token_id": token("<|vision_end|>"),
+    }

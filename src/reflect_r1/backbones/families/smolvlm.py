@@ -1,11 +1,10 @@
 """SmolVLM2. Every frame, the overview's included, is one square image after its time as text."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from PIL import Image
 
 from reflect_r1.backbones.base import Backbone, Piece
 from reflect_r1.protocol.conversation import Message, timed_frames
@@ -16,6 +15,7 @@ from reflect_r1.video.store import FrameStore
 class SmolVLM(Backbone):
     model_type = "smolvlm"
     reply_prefix = " "
+    processor_options: ClassVar[dict[str, Any]] = {"do_resize": False, "do_image_splitting": False}
 
     def __init__(self, processor: Any, config: Any) -> None:
         super().__init__(processor, config)
@@ -36,8 +36,15 @@ class SmolVLM(Backbone):
 
     def show(self, visual: Visual) -> list[Piece]:
         if isinstance(visual, Overview):
-            return [piece for part in timed_frames(visual.frames, visual.start) for piece in self._pieces(part)]
+            return self._pieces(timed_frames(visual.frames, visual.start), self.show)
         return [self.around_image, self.whole_image, visual, self.around_image]
+
+    def mention(self, visual: Visual) -> list[Piece]:
+        return list(timed_frames(visual.frames, visual.start)) if isinstance(visual, Overview) else [visual]
+
+    def pixels(self, visual: Visual, store: FrameStore) -> np.ndarray:
+        assert isinstance(visual, Frame)
+        return np.array(store.picture(visual, (self.side, self.side)))
 
     def placeholder(self, visual: Visual) -> tuple[str, int]:
         return "image", self.config.image_token_id
@@ -52,15 +59,12 @@ class SmolVLM(Backbone):
         return [model.vision_model, model.connector]
 
     def encode(self, model: Any, visuals: Sequence[Visual], store: FrameStore) -> list[torch.Tensor]:
-        size = (self.side, self.side)
-        return self._encode_pixels(model, [store.picture(it, size) for it in visuals if isinstance(it, Frame)])
+        return self._encode_pixels(model, [self.pixels(visual, store) for visual in visuals])
 
     def encode_blank(self, model: Any) -> torch.Tensor:
-        return self._encode_pixels(model, [Image.new("RGB", (self.side, self.side))])[0]
+        return self._encode_pixels(model, [np.zeros((self.side, self.side, 3), np.uint8)])[0]
 
-    def _encode_pixels(self, model: Any, pictures: list[Image.Image]) -> list[torch.Tensor]:
-        inputs = self.processor.image_processor(
-            [pictures], do_resize=False, do_image_splitting=False, return_tensors="pt"
-        )
+    def _encode_pixels(self, model: Any, pictures: list[np.ndarray]) -> list[torch.Tensor]:
+        inputs = self.processor.image_processor([pictures], **self.processor_options, return_tensors="pt")
         features = model.get_image_features(inputs["pixel_values"].to(model.device)).pooler_output[0]
         return list(features.split(self.frame_tokens))

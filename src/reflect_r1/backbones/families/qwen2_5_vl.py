@@ -1,7 +1,7 @@
 """Qwen2.5-VL, the paper's backbone. The overview is a video, and evidence frames are images."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from reflect_r1.video.store import FrameStore
 
 class Qwen25VL(Backbone):
     model_type = "qwen2_5_vl"
+    processor_options: ClassVar[dict[str, Any]] = {"do_resize": False, "input_data_format": "channels_last"}
 
     def __init__(self, processor: Any, config: Any) -> None:
         super().__init__(processor, config)
@@ -35,7 +36,24 @@ class Qwen25VL(Backbone):
         return [self.start_token, f"{role}\n"]
 
     def show(self, visual: Visual) -> list[Piece]:
+        return self.mention(visual)
+
+    def mention(self, visual: Visual) -> list[Piece]:
         return [self.vision_start, visual, self.vision_end]
+
+    def pixels(self, visual: Visual, store: FrameStore) -> np.ndarray:
+        if isinstance(visual, Overview):
+            return np.stack([self.pixels(frame, store) for frame in visual.frames])
+        return np.array(store.picture(visual, self.tiling.fit(visual.size)))
+
+    def video_metadata(self, overview: Overview) -> dict[str, Any]:
+        frames, fps = len(overview.times), self.tiling.frames / self.block_seconds(overview)
+        return {"fps": fps, "frames_indices": list(range(frames)), "total_num_frames": frames}
+
+    def block_seconds(self, overview: Overview) -> float:
+        """The time between frame pairs. vLLM rounds it to bfloat16, and sampling and training must agree."""
+        seconds = overview.duration * self.tiling.frames / len(overview.times)
+        return torch.tensor(seconds, dtype=torch.bfloat16).item()
 
     def placeholder(self, visual: Visual) -> tuple[str, int]:
         if isinstance(visual, Overview):
@@ -43,15 +61,15 @@ class Qwen25VL(Backbone):
         return "image", self.config.image_token_id
 
     def _positions(self, visual: Visual) -> np.ndarray:
-        """Time, row and column. Time follows real seconds, whatever the sampling rate."""
+        """Time, row and column."""
         columns, rows = self.tiling.grid(visual.size)
-        times = np.zeros(1, np.int64)
-        if isinstance(visual, Overview):
-            blocks = len(visual.times) // self.tiling.frames
-            # In float32, as the model's own code has it: the cut to whole numbers depends on the rounding.
-            step = np.float32(visual.duration / blocks) * np.float32(self.config.vision_config.tokens_per_second)
-            times = (np.arange(blocks, dtype=np.float32) * step).astype(np.int64)
+        times = self._block_positions(visual) if isinstance(visual, Overview) else np.zeros(1, np.int64)
         return np.stack(np.meshgrid(times, np.arange(rows), np.arange(columns), indexing="ij")).reshape(3, -1)
+
+    def _block_positions(self, overview: Overview) -> np.ndarray:
+        """Time follows real seconds, whatever the sampling rate."""
+        step = self.block_seconds(overview) * self.config.vision_config.tokens_per_second
+        return (np.arange(len(overview.times) // self.tiling.frames) * step).astype(np.int64)
 
     def position_ids(self, positions: torch.Tensor) -> torch.Tensor:
         return positions.expand(3, -1)[:, None]
@@ -60,14 +78,9 @@ class Qwen25VL(Backbone):
         return [model.visual]
 
     def encode(self, model: Any, visuals: Sequence[Visual], store: FrameStore) -> list[torch.Tensor]:
-        def pixels(frame: Frame) -> np.ndarray:
-            return np.array(store.picture(frame, self.tiling.fit(frame.size)))
-
         images = [visual for visual in visuals if isinstance(visual, Frame)]
         videos = [visual for visual in visuals if isinstance(visual, Overview)]
-        encoded = self._encode_pixels(
-            model, [pixels(image) for image in images], [np.stack([pixels(it) for it in v.frames]) for v in videos]
-        )
+        encoded = self._encode_pixels(model, *([self.pixels(it, store) for it in kind] for kind in (images, videos)))
         features = dict(zip([*images, *videos], encoded, strict=True))
         return [features[visual] for visual in visuals]
 
@@ -75,7 +88,7 @@ class Qwen25VL(Backbone):
         return self._encode_pixels(model, [np.zeros((self.tiling.pixels, self.tiling.pixels, 3), np.uint8)], [])[0]
 
     def _encode_pixels(self, model: Any, images: list[np.ndarray], videos: list[np.ndarray]) -> list[torch.Tensor]:
-        options = {"do_resize": False, "input_data_format": "channels_last", "return_tensors": "pt"}
+        options = {**self.processor_options, "return_tensors": "pt"}
         patches, grids = [], []
         if images:
             inputs = self.processor.image_processor(images, **options)
@@ -89,4 +102,7 @@ class Qwen25VL(Backbone):
             grids.append(inputs["video_grid_thw"])
         # The tower treats an image as a video of one step, so one call serves both.
         outputs = model.get_image_features(torch.cat(patches).to(model.device), torch.cat(grids).to(model.device))
+        return self._features(outputs)
+
+    def _features(self, outputs: Any) -> list[torch.Tensor]:
         return list(outputs.pooler_output)
