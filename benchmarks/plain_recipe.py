@@ -22,8 +22,7 @@ from reflect_r1.video.store import FrameStore
 
 
 def model_inputs(units: Sequence[Unit], backbone: Backbone, store: FrameStore) -> dict[str, Tensor]:
-    ids = [it if isinstance(it, int) else backbone.placeholder(it)[1] for it in units]
-    input_ids = torch.tensor(ids).repeat_interleave(torch.tensor([backbone.width(it) for it in units]))[None]
+    input_ids = torch.tensor([backbone.token_ids(units)])
     inputs = {"input_ids": input_ids}
     frames = [unit for unit in units if isinstance(unit, Frame)]
     overviews = [unit for unit in units if isinstance(unit, Overview)]

@@ -4,12 +4,13 @@ from pathlib import Path
 import pytest
 import tiny_models
 import yaml
-from scripts import noise_video, row_of
+from scripts import Script, noise_video, row_of, varied_turns
 
 from reflect_r1 import SDGRPOConfig, SDGRPOTrainer
 from reflect_r1.backbones.loading import load_backbone
 from reflect_r1.protocol.loading import load_protocol
 from reflect_r1.protocol.questions import Question
+from reflect_r1.training import tree_trainer
 from reflect_r1.video.library import VideoLibrary
 
 
@@ -92,10 +93,18 @@ def questions(videos):
 
 
 @pytest.fixture
+def scripted(monkeypatch):
+    """Has the trainer's rollouts follow a script, since a random model never writes a well-formed turn."""
+    monkeypatch.setattr(
+        tree_trainer, "TransformersEngine", lambda model, vision, _: Script(varied_turns, vision.backbone)
+    )
+
+
+@pytest.fixture
 def make_trainer(tmp_path, questions, protocol):
     def make(model, protocol=protocol, questions=questions, reward_funcs=(), peft_config=None, **settings):
         defaults = {"num_generations": 4, "per_device_train_batch_size": 4, "logging_steps": 1, "save_strategy": "no"}
-        args = SDGRPOConfig(str(tmp_path / "run"), use_cpu=True, report_to="none", **defaults | settings)
+        args = SDGRPOConfig(**{"output_dir": str(tmp_path / "run"), **defaults, **settings})
         rows = [row_of(question) for question in questions]
         trainer = SDGRPOTrainer(
             model, reward_funcs, args=args, train_dataset=rows, protocol=protocol, peft_config=peft_config

@@ -1,17 +1,24 @@
-"""One update of each trainer, on however many processes this is launched with."""
+"""Two updates of each trainer, on however many processes this is launched with. Each rank notes what it did."""
 
+import json
 import sys
 from pathlib import Path
 
 import torch
-from scripts import Script, answer, varied_turns
+from scripts import Shadowed, answer, varied_turns
 
 from reflect_r1 import ReflectSFTConfig, ReflectSFTTrainer, SDGRPOConfig, SDGRPOTrainer
-from reflect_r1.training import sdgrpo_trainer
+from reflect_r1.backbones.vision import VisionEncoder
+from reflect_r1.rollout.transformers_engine import TransformersEngine
+from reflect_r1.training import tree_trainer
+
+# With so large an epsilon, Adam's update is proportional to the gradient, and a wrong scale shows.
+LINEAR_ADAM = {"adam_epsilon": 1e3, "learning_rate": 30.0, "lr_scheduler_type": "constant", "max_grad_norm": 1e6}
+CASES = ("sft", "rl", "rl_uneven", "rl_lora")
 
 
 def uneven_turns(rollout):
-    """One question never searches, so its rank has fewer turns, fewer passes, and a pass with no frames."""
+    """One question never searches."""
     if rollout.question.id == "q0":
         return varied_turns(rollout)
     return {stage: [answer("AB"[rollout.index % 2])] for stage in ("intuition", "verification", "arbitration")}
@@ -21,22 +28,63 @@ def by_question(id, rollout, **kwargs):
     return [attempt.index * (1 if name == "q0" else -1) for name, attempt in zip(id, rollout, strict=True)]
 
 
-def main(model, protocol, folder, world_size):
-    sdgrpo_trainer.TransformersEngine = lambda model, vision, sampling: Script(uneven_turns, vision.backbone)
-    folder, per_rank = Path(folder), 2 // int(world_size)
-    settings = {
-        **{"use_cpu": True, "protocol": protocol, "max_tree_tokens": 1200, "save_strategy": "no", "max_steps": 1},
-        **{"optim": "sgd", "learning_rate": 0.1, "max_grad_norm": 1e6},  # so that the update is the gradient
-    }
-    args = ReflectSFTConfig(str(folder / f"sft{world_size}"), per_device_train_batch_size=per_rank, **settings)
-    sft = ReflectSFTTrainer(model, args, folder / "traces.jsonl")
-    args = SDGRPOConfig(
-        str(folder / f"rl{world_size}"), num_generations=4, per_device_train_batch_size=4 * per_rank, **settings
+def make_trainer(case, inputs, output_dir, ranks):
+    settings = {"output_dir": str(output_dir), "max_tree_tokens": 1200, "save_strategy": "no", "max_steps": 2}
+    settings |= {"protocol": str(inputs / "protocol.yaml"), "logging_steps": 1, "use_cpu": True, **LINEAR_ADAM}
+    if case == "sft":
+        args = ReflectSFTConfig(per_device_train_batch_size=2 // ranks, **settings)
+        return ReflectSFTTrainer(str(inputs / "qwen"), args, inputs / "traces.jsonl")
+    model, questions = "qwen", "two.jsonl"
+    settings |= {"num_generations": 4, "per_device_train_batch_size": 8 // ranks, "shuffle_dataset": False}
+    if case == "rl":  # every rank searches; updates accumulate; an odd number of questions is evaluated
+        questions = "four.jsonl"
+        settings |= {"gradient_accumulation_steps": 2, "eval_dataset": str(inputs / "three.jsonl"), "eval_steps": 1}
+        settings |= {"per_device_eval_batch_size": 1}
+    elif case == "rl_uneven":  # with no overview, the rank that never searches has no frame at all
+        model, settings["protocol"] = "qwen3", str(inputs / "no_overview.yaml")
+    else:
+        model = "adapter"
+    return SDGRPOTrainer(
+        str(inputs / model), by_question, args=SDGRPOConfig(**settings), train_dataset=inputs / questions
     )
-    for trainer in (sft, SDGRPOTrainer(model, by_question, args=args, train_dataset=folder / "questions.jsonl")):
-        assert trainer.accelerator.num_processes == int(world_size)
+
+
+def main(inputs, output, ranks, *cases):
+    notes, features = {}, VisionEncoder.features
+
+    def engine(model, vision, sampling):
+        # The real engine answers every turn too, on the weights that the trainer gathered for it.
+        notes["engines"].append(
+            Shadowed(TransformersEngine(model, vision), varied_turns if case == "rl" else uneven_turns)
+        )
+        return notes["engines"][-1]
+
+    def count_frames(self, model, visuals):
+        notes["frames"] += len(visuals)
+        return features(self, model, visuals)
+
+    tree_trainer.TransformersEngine, VisionEncoder.features = engine, count_frames
+    for case in cases:
+        notes.update(engines=[], frames=0, passes=[])
+        trainer = make_trainer(case, Path(inputs), Path(output) / case, int(ranks))
+        equalize = trainer._equalize
+        trainer._equalize = lambda passes, equalize=equalize: notes["passes"].append(len(passes)) or equalize(passes)
         trainer.train()
         trainer.save_model()
+
+        accelerator = trainer.accelerator
+        facts = {
+            "world_size": accelerator.num_processes,
+            "wrapper": type(trainer.model_wrapped).__name__,
+            "zero": trainer.is_deepspeed_enabled and trainer.model_wrapped.zero_optimization_stage(),
+            "offload": trainer.is_deepspeed_enabled and trainer.model_wrapped.zero_cpu_offload(),
+            "reference": getattr(trainer, "ref_model", None) is not None,
+            "sampled": [tokens for it in notes["engines"] for tokens in it.tokens],
+            "frames": notes["frames"],
+            "passes": notes["passes"],
+            "logs": trainer.state.log_history,
+        }
+        (Path(output) / f"{case}.{accelerator.process_index}.json").write_text(json.dumps(facts))
     if torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
 

@@ -4,8 +4,11 @@ import json
 
 import numpy as np
 import torch
+from peft import LoraConfig, get_peft_model
 from PIL import Image
+from torch.nn.utils import parameters_to_vector
 
+from reflect_r1.backbones.loading import load_model
 from reflect_r1.demo.world import write_video
 from reflect_r1.protocol.turns import write_answer, write_call
 from reflect_r1.rollout.engine import Engine, Reply
@@ -56,6 +59,18 @@ def varied_turns(rollout):
     ][rollout.index % 4]
 
 
+class Shadowed(Script):
+    """Steers the loop through searches, which a random model never makes, and has an engine answer every turn too."""
+
+    def __init__(self, engine, turns=varied_turns):
+        super().__init__(turns, engine.backbone)
+        self.engine, self.tokens = engine, []
+
+    def generate(self, requests):
+        self.tokens += [reply.token_ids for reply in self.engine.generate(requests)]
+        return super().generate(requests)
+
+
 def noise_video(path, seed=0, frames=12, fps=2, size=(84, 56)):
     """Every frame differs from every other, in large blocks that survive resizing."""
     blocks = np.random.default_rng(seed).integers(0, 256, (frames, 2, 3, 3), np.uint8)
@@ -79,3 +94,15 @@ def nudge(model, scale=0.01, seed=1):
     for parameter in model.parameters():
         parameter += scale * torch.randn(parameter.shape, generator=generator)
     return model
+
+
+def weights(folder):
+    """A saved model as one vector."""
+    return parameters_to_vector(load_model(str(folder)).parameters()).detach()
+
+
+def save_adapter(base, folder):
+    """An adapter that has already learned something."""
+    torch.manual_seed(0)
+    config = LoraConfig(target_modules=["q_proj", "v_proj"], init_lora_weights=False, task_type="CAUSAL_LM")
+    get_peft_model(load_model(str(base)), config).save_pretrained(folder)

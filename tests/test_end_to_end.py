@@ -1,31 +1,15 @@
 """Real processes, the real scripts and pretrained models."""
 
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-from plain_recipe import relative_error
-from rank_worker import uneven_turns
-from scripts import Script, row_of, write_lines
-from torch.nn.utils import parameters_to_vector
+from launching import run
+from scripts import write_lines
 
-from reflect_r1 import load_protocol, load_rollouts
-from reflect_r1.backbones.loading import load_model
-from reflect_r1.synthesis.synthesize import synthesize
+from reflect_r1 import load_rollouts
 
 pytestmark = pytest.mark.slow
-BIN = Path(sys.executable).parent
-
-
-def run(program, *arguments, **environment):
-    done = subprocess.run(
-        [BIN / program, *map(str, arguments)], capture_output=True, text=True, timeout=900, env=os.environ | environment
-    )
-    assert done.returncode == 0, done.stderr[-3000:]
-    return done.stdout
 
 
 def test_the_short_demo_and_the_notebook(tmp_path, capsys):
@@ -42,22 +26,15 @@ def test_the_short_demo_and_the_notebook(tmp_path, capsys):
     exec("\n".join(code), {"RUN": tmp_path / "full_chain"})
     assert "arbitration: " in capsys.readouterr().out
 
-
-def test_two_uneven_ranks_make_the_update_of_one(qwen_path, protocol_file, questions, tmp_path):
-    protocol = protocol_file()
-    write_lines(tmp_path / "questions.jsonl", map(row_of, questions))
-    synthesize(questions, load_protocol(protocol), Script(uneven_turns), tmp_path / "traces.jsonl")
-    worker = ("tests/rank_worker.py", qwen_path, protocol, tmp_path)
-    run("python", *worker, 1)
-    run("torchrun", "--master_addr", "127.0.0.1", "--nproc_per_node", 2, *worker, 2, OMP_NUM_THREADS="1")
-
-    def weights(path):
-        return parameters_to_vector(load_model(str(path)).parameters()).detach()
-
-    for trainer in ("sft", "rl"):
-        one, two = (weights(tmp_path / f"{trainer}{ranks}") - weights(qwen_path) for ranks in (1, 2))
-        assert relative_error(two, one) < 1e-4
-    assert len(load_rollouts(tmp_path / "rl2" / "rollouts.jsonl")) == 8
+    # The manual's command, pointed at this run's folder.
+    run(
+        *("accelerate", "launch", "--config_file", "accelerate_configs/zero3_cpu.yaml", "train_sdgrpo.py"),
+        *("--config", "configs/demo/full_chain.yaml", "--use_cpu", "true", "--max_steps", 2),
+        *("--model_name_or_path", tmp_path / "warmup", "--dataset_name", tmp_path / "data" / "rl.jsonl"),
+        *("--output_dir", tmp_path / "zero3"),
+    )
+    sampled = load_rollouts(tmp_path / "zero3" / "rollouts.jsonl")
+    assert len(sampled) == 2 * 2 * 32 and any(it.final.found_frames for it in sampled)  # steps, ranks, rollouts
 
 
 def test_the_smolvlm_recipe_teaches_searching_on_real_footage(clips, tmp_path):

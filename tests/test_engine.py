@@ -3,14 +3,15 @@
 import pytest
 import torch
 from plain_recipe import UncachedEngine
-from scripts import Script, nudge, varied_turns
+from scripts import Shadowed, nudge
 
 from reflect_r1.backbones.loading import load_model
 from reflect_r1.backbones.vision import VisionEncoder
 from reflect_r1.protocol.loading import load_protocol
 from reflect_r1.rollout import prefix_cache
+from reflect_r1.rollout.engine import Sampling
 from reflect_r1.rollout.loop import roll_out
-from reflect_r1.rollout.transformers_engine import Sampling, TransformersEngine
+from reflect_r1.rollout.transformers_engine import TransformersEngine
 
 
 @pytest.fixture
@@ -19,18 +20,6 @@ def make_engine(model_path, backbone, library):
         return TransformersEngine(load_model(model_path), VisionEncoder(backbone, library.store), Sampling(**sampling))
 
     return make
-
-
-class Shadowed(Script):
-    """Steers the loop through searches, which a random model never makes, and has an engine answer every turn too."""
-
-    def __init__(self, engine):
-        super().__init__(varied_turns, engine.backbone)
-        self.engine, self.tokens = engine, []
-
-    def generate(self, requests):
-        self.tokens += [reply.token_ids for reply in self.engine.generate(requests)]
-        return super().generate(requests)
 
 
 def sampled(rollouts):

@@ -9,7 +9,7 @@ import torch
 from datasets import Dataset
 from peft import LoraConfig
 from plain_recipe import relative_error, take_gradient
-from scripts import Script, nudge, varied_turns
+from scripts import Script, nudge
 from trl import GRPOConfig, GRPOTrainer
 
 from reflect_r1 import SDGRPOConfig, SDGRPOTrainer, load_protocol, load_rollouts
@@ -19,7 +19,7 @@ from reflect_r1.protocol.stages import Protocol
 from reflect_r1.rollout.loop import roll_out
 from reflect_r1.training import sdgrpo_trainer
 from reflect_r1.training.advantages import stage_advantages
-from reflect_r1.training.sdgrpo_trainer import MicroBatch
+from reflect_r1.training.micro_batch import MicroBatch
 
 STAGES = ["intuition", "verification", "arbitration"]
 
@@ -27,14 +27,6 @@ STAGES = ["intuition", "verification", "arbitration"]
 def token_sum(completion_ids, **kwargs):
     """Tells a random model's rollouts apart, which the protocol's rewards cannot."""
     return [sum(ids) % 7 for ids in completion_ids]
-
-
-@pytest.fixture
-def scripted(monkeypatch):
-    """Has the trainer's rollouts follow a script, since a random model never writes a well-formed turn."""
-    monkeypatch.setattr(
-        sdgrpo_trainer, "TransformersEngine", lambda model, vision, _: Script(varied_turns, vision.backbone)
-    )
 
 
 def saved_rollouts(trainer):
@@ -288,7 +280,10 @@ def test_a_model_that_never_answers_is_reported(qwen_path, make_trainer, caplog)
         {"scale_rewards": "batch"},
         {"per_device_train_batch_size": 4},
         {"loss_type": "dapo"},
-        {"use_vllm": True},
+        {"vllm_mode": "server", "use_vllm": True},
+        {"vllm_tensor_parallel_size": 2, "use_vllm": True},
+        {"top_p": 0.9, "use_vllm": True},
+        {"tree_attention": "flash"},
         {"max_completion_length": 64},
         {"temperature": 0.0},
     ],

@@ -12,7 +12,6 @@ from trl import SFTTrainer
 
 from reflect_r1 import ReflectSFTConfig, ReflectSFTTrainer, load_protocol, load_rollouts
 from reflect_r1.backbones.loading import load_model
-from reflect_r1.errors import UserError
 from reflect_r1.protocol.conversation import conversation
 from reflect_r1.readers.traces import read_traces
 from reflect_r1.rollout.loop import roll_out
@@ -113,8 +112,3 @@ def test_traces_move_with_their_videos(protocol, questions, tmp_path):
     assert {trace.question.video, *(it.video for it in trace.evidence(trace.stages))} == {
         str(tmp_path / "new" / "a.mp4")
     }
-
-
-def test_traces_are_never_cut(tmp_path):
-    with pytest.raises(UserError, match="max_length"):
-        ReflectSFTConfig(str(tmp_path), max_length=1024)

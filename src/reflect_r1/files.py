@@ -37,6 +37,7 @@ def write_whole(path: Path) -> Iterator[TextIO]:
     os.replace(partial, path)
 
 
-def refuse_overwrite(path: Path, flag: str) -> None:
+def refuse_overwrite(path: Path, flag: str, resume_flag: str = "") -> None:
     if path.exists():
-        raise UserError(f"{path} exists. Choose another place, or pass {flag} to replace it.")
+        or_resume = f", or {resume_flag} to go on with it" if resume_flag else ""
+        raise UserError(f"{path} exists. Choose another place, or pass {flag} to replace it{or_resume}.")

@@ -4,17 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.attention.bias import causal_lower_right
-from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from reflect_r1.backbones.base import Backbone
-from reflect_r1.backbones.tree import Branch
 
 # Layer index, then query, key and value as `(1, heads, tokens, width)`, then the scale. Returns the query's shape.
 Attend = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
@@ -37,27 +33,6 @@ class TreeCall:
     keep: Tensor | None = None
     idle: Callable[[Any], Tensor | float] | None = None
     zero: Tensor | float = 0.0
-
-
-class BranchAttention:
-    """Each branch attends causally to itself, and to all of its ancestors."""
-
-    def __init__(self, branches: Sequence[Branch], device: torch.device) -> None:
-        self._query_lengths = [branch.length for branch in branches]
-        self._key_lengths = [len(branch.slots) for branch in branches]
-        self._slots = torch.from_numpy(np.concatenate([branch.slots for branch in branches])).to(device)
-
-    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        # One gather and one split, because the backward pass of each slice would fill a whole tensor.
-        keys, values = (it.index_select(2, self._slots).split(self._key_lengths, dim=2) for it in (key, value))
-        outputs = [
-            # `is_causal` would align the first query with the first key; a branch's queries are its last keys.
-            scaled_dot_product_attention(
-                q, k, v, causal_lower_right(q.size(2), k.size(2)), scale=scale, enable_gqa=True
-            ).transpose(1, 2)
-            for q, k, v in zip(query.split(self._query_lengths, dim=2), keys, values, strict=True)
-        ]
-        return torch.cat(outputs, dim=1).transpose(1, 2)
 
 
 def tree_inputs(

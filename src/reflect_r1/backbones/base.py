@@ -37,6 +37,7 @@ class Backbone(ABC):
         end_token: Closes every message.
         reply_prefix: What the chat template puts between the assistant's header and its text.
         vision_tokens: Tokens that frame or stand for pictures. The model may not sample them.
+        vision_names: Every module between pixels and features, within the model that has no language-model head.
         processor_options: Keep the family's processor from changing the size of what `pixels` gives it.
     """
 
@@ -47,6 +48,7 @@ class Backbone(ABC):
     tiling: Tiling
     end_token: int
     vision_tokens: list[int]
+    vision_names: tuple[str, ...]
     reply_prefix = ""
 
     def __init_subclass__(cls) -> None:
@@ -104,16 +106,15 @@ class Backbone(ABC):
         """Put `(axes, tokens)` positions in the shape that the model takes. Text alone may have one axis."""
 
     @abstractmethod
-    def vision_modules(self, model: Any) -> list[torch.nn.Module]:
-        """Every module between pixels and features, within the model that has no language-model head."""
-
-    @abstractmethod
     def encode(self, model: Any, visuals: Sequence[Visual], store: FrameStore) -> list[torch.Tensor]:
         """`(tokens, width)` features of each picture, from one call of the vision tower."""
 
     @abstractmethod
     def encode_blank(self, model: Any) -> torch.Tensor:
         """The features of some small picture."""
+
+    def vision_modules(self, model: Any) -> list[torch.nn.Module]:
+        return [model.get_submodule(name) for name in self.vision_names]
 
     def encoder_outputs(self, visuals: Sequence[Visual], features: Sequence[torch.Tensor]) -> dict[str, Any]:
         """The model's `mm_encoder_outputs` for these pictures, in order of appearance."""
@@ -133,6 +134,16 @@ class Backbone(ABC):
 
     def width(self, unit: Unit) -> int:
         return 1 if isinstance(unit, int) else self.positions(unit).shape[1]
+
+    def length(self, units: Iterable[Unit]) -> int:
+        return sum(map(self.width, units))
+
+    def token_ids(self, units: Iterable[Unit]) -> list[int]:
+        return [
+            token
+            for unit in units
+            for token in ([unit] if isinstance(unit, int) else [self.placeholder(unit)[1]] * self.width(unit))
+        ]
 
     def prompt(self, messages: Sequence[Message], expand: bool = True) -> list[Unit]:
         """The units after which the next reply is sampled. Unless `expand`, pictures are only mentioned."""

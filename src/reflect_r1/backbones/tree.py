@@ -107,7 +107,7 @@ class PrefixTree:
         for place, unit in enumerate(units):
             child = self._children.get((node.end, unit))
             if child is None:
-                return sum(map(self.backbone.width, units[place:]))
+                return self.backbone.length(units[place:])
             node = child
         return 0
 

@@ -5,10 +5,9 @@ from typing import Any
 
 import torch
 from transformers.integrations import is_deepspeed_zero3_enabled
-from xxhash import xxh3_128_hexdigest
 
 from reflect_r1.backbones.base import Backbone
-from reflect_r1.protocol.frames import Frame, Visual
+from reflect_r1.protocol.frames import Visual
 from reflect_r1.video.embedding import weights_digest
 from reflect_r1.video.store import FrameStore
 
@@ -28,12 +27,11 @@ class VisionEncoder:
             self._frozen_weights = weights_digest(parameters)
 
     def features(self, model: Any, visuals: Sequence[Visual]) -> list[torch.Tensor]:
-        digests = [self._digest(visual) for visual in visuals]
+        digests = [self.store.digest(visual) for visual in visuals]
         distinct = dict(zip(digests, visuals, strict=True))
         found = self._stored(distinct, model) if self._frozen_weights else {}
         if missing := [digest for digest in distinct if digest not in found]:
-            # Checkpointing marks the tower's inputs as needing gradients, even when it is frozen.
-            with torch.set_grad_enabled(torch.is_grad_enabled() and not self._frozen_weights):
+            with self._grad_mode(model):
                 encoded = self.backbone.encode(model, [distinct[digest] for digest in missing], self.store)
             for digest, feature in zip(missing, encoded, strict=True):
                 found[digest] = feature
@@ -45,11 +43,15 @@ class VisionEncoder:
         """A zero that depends on the tower. Ranks must call the same modules, even in a pass with no pictures."""
         if self._frozen_weights or not torch.distributed.is_initialized():
             return 0.0
-        return self.backbone.encode_blank(model).sum() * 0.0
+        with self._grad_mode(model):
+            return self.backbone.encode_blank(model).sum() * 0.0
 
-    def _digest(self, visual: Visual) -> str:
-        frames = [visual] if isinstance(visual, Frame) else visual.frames
-        return xxh3_128_hexdigest(" ".join([type(visual).__name__, *map(self.store.digest, frames)]).encode())
+    def _learns(self, model: Any) -> bool:
+        return any(it.requires_grad for module in self.backbone.vision_modules(model) for it in module.parameters())
+
+    def _grad_mode(self, model: Any) -> torch.set_grad_enabled:
+        # Checkpointing marks the tower's inputs as needing gradients, even when none of its weights do.
+        return torch.set_grad_enabled(torch.is_grad_enabled() and self._learns(model))
 
     def _key(self, digest: str, model: Any) -> str:
         autocast = torch.is_autocast_enabled(model.device.type)

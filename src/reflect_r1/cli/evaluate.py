@@ -15,6 +15,7 @@ from reflect_r1.evaluation.tables import markdown, result_rows
 from reflect_r1.files import refuse_overwrite, write_whole
 from reflect_r1.protocol.loading import load_protocol
 from reflect_r1.protocol.questions import Question
+from reflect_r1.ranks import joined_ranks, rank, world_size
 from reflect_r1.readers.predictions import read_predictions
 from reflect_r1.readers.questions import read_questions
 
@@ -23,6 +24,8 @@ BENCHMARKS = {"questions": read_questions}
 
 def main(argv: Sequence[str] | None = None) -> None:
     args = _parser().parse_args(argv)
+    if args.predictions and rank() > 0:
+        return  # scoring is one process's work
     with reporting_mistakes():
         output = args.output_dir / "metrics.json"
         if not args.overwrite:
@@ -32,7 +35,10 @@ def main(argv: Sequence[str] | None = None) -> None:
             predictions = read_predictions(args.predictions, {question.id for question in questions})
             metrics = score_predictions(questions, predictions, load_protocol(args.protocol or "paper"))
         else:
-            metrics = _run_model(args, questions)
+            with joined_ranks():
+                metrics = _run_model(args, questions)
+        if rank() > 0:
+            return
         with write_whole(output) as file:
             json.dump({"format_version": 1, **metrics}, file, indent=2)
         print(markdown(result_rows({args.model_name_or_path or args.predictions: metrics})))
@@ -43,19 +49,24 @@ def main(argv: Sequence[str] | None = None) -> None:
 def _run_model(args: argparse.Namespace, questions: list[Question]) -> dict[str, Any]:
     # These load torch, which scoring predictions does without.
     from reflect_r1.evaluation.run import evaluate_model
+    from reflect_r1.rollout.engine import Sampling
     from reflect_r1.rollout.reflector import Reflector
-    from reflect_r1.rollout.transformers_engine import Sampling
+    from reflect_r1.rollout.vllm_engine import VLLMSettings
 
     if args.batch_size < 1 or args.temperature < 0:
         raise UserError("--batch_size must be at least 1, and --temperature at least 0.")
     if not args.overwrite:  # a training run keeps its rollouts under the same name
         refuse_overwrite(args.output_dir / "rollouts.jsonl", "--overwrite")
-    sampling = Sampling(args.temperature, seed=args.seed)
-    reflector = Reflector.from_pretrained(args.model_name_or_path, args.protocol, sampling)
+    sampling = Sampling(args.temperature, seed=args.seed * world_size() + rank())
+    vllm = VLLMSettings(args.vllm_gpu_memory_utilization, args.vllm_max_model_length) if args.use_vllm else None
+    reflector = Reflector.from_pretrained(args.model_name_or_path, args.protocol, sampling, vllm)
     run = {
         **{name: getattr(args, name) for name in ("model_name_or_path", "temperature", "seed", "batch_size")},
+        "processes": world_size(),
         "data_sha256": hashlib.sha256(Path(args.data).read_bytes()).hexdigest(),
-        "versions": {name: version(name) for name in ("reflect-r1", "torch", "transformers")},
+        "versions": {
+            name: version(name) for name in ("reflect-r1", "torch", "transformers", *["vllm"] * args.use_vllm)
+        },
         "protocol": reflector.protocol.model_dump(mode="json"),
     }
     return evaluate_model(reflector, questions, args.output_dir, args.batch_size) | {"run": run}
@@ -74,5 +85,10 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--batch_size", type=int, default=8, help="questions answered together")
     parser.add_argument("--temperature", type=float, default=0.0, help="0 is greedy")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--use_vllm", action="store_true", help="generate with vLLM, one engine on each GPU")
+    parser.add_argument(
+        "--vllm_gpu_memory_utilization", type=float, default=0.8, help="leave some for the search model"
+    )
+    parser.add_argument("--vllm_max_model_length", type=int, help="the default is the context, or at most 65,536")
     parser.add_argument("--overwrite", action="store_true", help="replace results that are already in --output_dir")
     return parser

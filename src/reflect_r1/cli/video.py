@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reflect_r1.errors import UserError, VideoError
+from reflect_r1.ranks import gather, joined_ranks, my_share, rank
 
 if TYPE_CHECKING:
     from reflect_r1.video.library import VideoLibrary
@@ -61,18 +62,23 @@ def _videos_at(path: Path, video_root: str | None) -> list[str]:
 def _index(args: Namespace) -> None:
     from tqdm import tqdm
 
-    library = _library(args)
     videos = list(dict.fromkeys(video for path in args.paths for video in _videos_at(path, args.video_root)))
-    failed = frames = 0
-    for video in tqdm(videos, "Indexing", unit="video"):
-        try:
-            frames += len(library.open(video).embeddings)
-        except VideoError as error:
-            tqdm.write(f"error: {error}", file=sys.stderr)
-            failed += 1
-    print(f"Indexed {len(videos) - failed} video(s), {frames} frames, in {library.store.cache.folder}")
-    if failed:
-        raise UserError(f"{failed} video(s) could not be read.")
+    with joined_ranks():
+        library = _library(args)
+
+        def frames_of(video: str) -> int:
+            try:
+                return len(library.open(video).embeddings)
+            except VideoError as error:
+                tqdm.write(f"error: {error}", file=sys.stderr)
+                return 0
+
+        frames = gather([frames_of(it) for it in tqdm(my_share(videos), "Indexing", unit="video", disable=rank() > 0)])
+    if rank() == 0:
+        failed = frames.count(0)
+        print(f"Indexed {len(videos) - failed} video(s), {sum(frames)} frames, in {library.store.cache.folder}")
+        if failed:
+            raise UserError(f"{failed} video(s) could not be read.")
 
 
 def _search(args: Namespace) -> None:

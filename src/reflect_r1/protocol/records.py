@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, TextIO
+from typing import Annotated, Any, Literal, TextIO
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from reflect_r1.errors import UserError, describe
 from reflect_r1.files import numbered_lines
@@ -30,11 +30,15 @@ class Search:
 
 @dataclass
 class Turn:
-    """One reply. `token_ids` are the tokens as sampled; a teacher that writes text has none."""
+    """One reply. `token_ids` are the tokens as sampled; a teacher that writes text has none.
+
+    `logprobs` are the sampler's, if it is not the trained model itself. They serve one update and are not stored.
+    """
 
     text: str
     token_ids: tuple[int, ...] | None = None
     search: Search | None = None
+    logprobs: Annotated[tuple[float, ...], Field(exclude=True)] = field(default=(), compare=False, repr=False)
 
     @property
     def parsed(self) -> ParsedTurn:

@@ -21,11 +21,23 @@ class TurnRequest:
 
 @dataclass(frozen=True)
 class Reply:
-    """`finished` is false if the turn's tokens or the model's context ran out."""
+    """`finished` is false if the turn's tokens or the model's context ran out. vLLM gives `logprobs`."""
 
     text: str
     token_ids: tuple[int, ...] | None = None
     finished: bool = True
+    logprobs: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """A temperature of 0 takes the likeliest token. The checkpoint's own generation settings play no part."""
+
+    temperature: float = 0.0
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float | None = None
+    seed: int = 0
 
 
 class Engine(ABC):

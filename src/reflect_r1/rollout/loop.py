@@ -13,6 +13,7 @@ from reflect_r1.protocol.records import Rollout, Search, StageRecord, Turn
 from reflect_r1.protocol.stages import Protocol, Stage
 from reflect_r1.protocol.tools import ToolError
 from reflect_r1.protocol.turns import parse_call
+from reflect_r1.ranks import my_share, rank
 from reflect_r1.rollout.engine import Engine, Reply, TurnRequest
 from reflect_r1.video.library import Clip, VideoLibrary
 from reflect_r1.video.overview import plan_overview
@@ -53,11 +54,12 @@ def roll_out(
 def roll_out_in_batches(
     questions: Sequence[Question], protocol: Protocol, engine: Engine, library: VideoLibrary, batch_size: int
 ) -> Iterator[list[Rollout]]:
-    """One rollout for each question. Questions about one video go together, so that they share its overview."""
+    """One rollout for each question of this rank's batches. Questions about one video go together, to share it."""
     ordered = sorted(questions, key=lambda question: question.video)
-    with tqdm(total=len(ordered), desc="Answering", unit="question") as progress:
-        for start in range(0, len(ordered), batch_size):
-            rollouts = roll_out(ordered[start : start + batch_size], protocol, engine, library)
+    batches = my_share([ordered[start : start + batch_size] for start in range(0, len(ordered), batch_size)])
+    with tqdm(total=sum(map(len, batches)), desc="Answering", unit="question", disable=rank() > 0) as progress:
+        for batch in batches:
+            rollouts = roll_out(batch, protocol, engine, library)
             progress.update(len(rollouts))
             yield rollouts
 
@@ -77,7 +79,7 @@ def _run_stage(name: str, active: list[tuple[Rollout, Clip]], protocol: Protocol
 
 def _take_turn(reply: Reply, rollout: Rollout, name: str, clip: Clip, protocol: Protocol) -> None:
     stage, record = protocol.stages[name], rollout.stages[name]
-    turn = Turn(reply.text, reply.token_ids)
+    turn = Turn(reply.text, reply.token_ids, logprobs=reply.logprobs)
     if reply.token_ids != ():  # a full context leaves no room for even one token
         record.turns.append(turn)
     parsed = turn.parsed

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from reflect_r1.backbones.attention import BranchAttention, TreeCall, tree_inputs
+from reflect_r1.backbones.attention import TreeCall, tree_inputs
 from reflect_r1.backbones.base import Unit
+from reflect_r1.backbones.kernels import BranchAttention
 from reflect_r1.backbones.tree import Node, PrefixTree
 from reflect_r1.backbones.vision import VisionEncoder
 from reflect_r1.protocol.frames import Visual

@@ -12,9 +12,10 @@ from reflect_r1.errors import VideoError
 from reflect_r1.protocol.questions import Question
 from reflect_r1.protocol.records import Rollout
 from reflect_r1.protocol.stages import Protocol
-from reflect_r1.rollout.engine import Engine
+from reflect_r1.rollout.engine import Engine, Sampling
 from reflect_r1.rollout.loop import roll_out
-from reflect_r1.rollout.transformers_engine import Sampling, TransformersEngine
+from reflect_r1.rollout.transformers_engine import TransformersEngine
+from reflect_r1.rollout.vllm_engine import VLLMEngine, VLLMSettings
 from reflect_r1.video.embedding import best_device, inference_dtype
 from reflect_r1.video.library import VideoLibrary
 
@@ -27,14 +28,22 @@ class Reflector:
 
     @classmethod
     def from_pretrained(
-        cls, name: str | Path, protocol: str | Path | Protocol | None = None, sampling: Sampling | None = None
+        cls,
+        name: str | Path,
+        protocol: str | Path | Protocol | None = None,
+        sampling: Sampling | None = None,
+        vllm: VLLMSettings | None = None,
     ) -> Self:
         """Load a model with the protocol that it was trained on, unless another is named. Decoding is greedy."""
         backbone = load_backbone(str(name))
         protocol = resolve_protocol(str(name), protocol).for_evaluation()
         device = best_device()
-        model = load_model(str(name), dtype=inference_dtype(device)).to(device).eval()
         library = VideoLibrary(protocol.search, device)
+        if vllm:
+            return cls(
+                protocol, VLLMEngine(vllm.start(str(name), backbone), backbone, library.store, sampling), library
+            )
+        model = load_model(str(name), device, dtype=inference_dtype(device)).eval()
         vision = VisionEncoder(backbone, library.store)
         if device.type == "cpu":  # only there is reading features from disk much faster than computing them
             vision.freeze(headless(model))

@@ -6,11 +6,19 @@ from typing import Any
 import torch
 from trl import GRPOConfig, SFTConfig
 
+from reflect_r1.backbones.kernels import KERNELS
 from reflect_r1.errors import UserError
 
 
-def _setting(default: Any, help: str) -> Any:
-    return field(default=default, metadata={"help": help})
+def _setting(default: Any, help: str, **flag: Any) -> Any:
+    return field(default=default, metadata={"help": help, **flag})
+
+
+def refuse_changes(settings: Any, reasons: dict[str, str]) -> None:
+    """A setting that would be silently ignored is an error."""
+    for setting in fields(settings):
+        if setting.name in reasons and getattr(settings, setting.name) != setting.default:
+            raise UserError(f"`{setting.name}` cannot be changed: {reasons[setting.name]}.")
 
 
 @dataclass
@@ -21,39 +29,45 @@ class TreeSettings:
     video_root: str | None = _setting(None, "Where relative video paths start. The default is the data file's folder.")
     freeze_vision_tower: bool = _setting(False, "Leave the vision tower as it is, and keep its features on disk.")
     max_tree_tokens: int = _setting(32_768, "A larger tree is split into several passes, with the same gradient.")
+    tree_attention: str = _setting("sdpa", "The tree pass's kernel: sdpa, or on a GPU varlen or flex.")
+    eval_dataset: str | None = _setting(None, "A question file, answered every `eval_steps` or else every epoch.")
+    resume_from_checkpoint: str | None = _setting(
+        None, "A checkpoint, or with no value the output folder's newest whole one.", nargs="?", const="true"
+    )
     lr_scheduler_type: str = _setting("cosine", "The learning rate's schedule.")
+    ddp_timeout: int = _setting(7200, "Seconds to wait for a rank, which may be decoding long videos or evaluating.")
 
-    def _adapt_to_cpu(self: Any) -> None:
-        """TRL's default precision is an error, or very slow, on a machine with no accelerator."""
+    def _settle(self: Any) -> None:
+        """Call before TRL's checks."""
+        if self.tree_attention not in KERNELS:
+            raise UserError(f"`tree_attention` is {self.tree_attention!r}; choose {', '.join(KERNELS)}.")
         if self.use_cpu or not torch.accelerator.is_available():
-            self.bf16 = bool(self.bf16)
+            refuse_changes(self, {"tree_attention": "the other kernels train only on a GPU"})
+            self.use_cpu = True  # or several processes would not join
+            self.bf16 = bool(self.bf16)  # TRL's default is an error, or very slow, on a CPU
             self.dataloader_pin_memory = False
-
-    def _refuse_changes(self, reasons: dict[str, str]) -> None:
-        """A setting that would be silently ignored is an error."""
-        for setting in fields(self):
-            if setting.name in reasons and getattr(self, setting.name) != setting.default:
-                raise UserError(f"`{setting.name}` cannot be changed: {reasons[setting.name]}.")
+        if self.eval_strategy == "no" and (self.eval_steps or self.eval_dataset):
+            self.eval_strategy = "steps" if self.eval_steps else "epoch"
+        self.remove_unused_columns = False
 
 
 @dataclass
 class ReflectSFTConfig(TreeSettings, SFTConfig):
     """A batch counts questions. The stages of each share one tree."""
 
-    max_length: int | None = _setting(None, "Not used: traces are never cut.")
+    max_length: int | None = _setting(None, "The overview shrinks until a stage fits. The default is the context.")
 
     def __post_init__(self) -> None:
-        self._refuse_changes(
+        refuse_changes(
+            self,
             {
-                "max_length": "traces are never cut; lower the protocol's frame budgets or `max_tree_tokens`",
                 **dict.fromkeys(("packing", "padding_free"), "the tree pass already has no padding"),
                 **dict.fromkeys(("assistant_only_loss", "completion_only_loss"), "the loss covers own replies only"),
                 **dict.fromkeys(("chat_template_path", "eos_token"), "the backbone lays out the conversation"),
                 "label_smoothing_factor": "the tree pass builds no logits",
-            }
+            },
         )
-        self._adapt_to_cpu()
-        self.remove_unused_columns = False
+        self._settle()
         self.dataset_kwargs = {"skip_prepare_dataset": True}
         super().__post_init__()
 
@@ -66,6 +80,10 @@ class SDGRPOConfig(TreeSettings, GRPOConfig):
     advantage_scope: str = _setting("stage", "stage (Eq. 6), or global to pool the rewards of all stages.")
     beta: float | None = _setting(None, "One KL weight for all stages. By default each has the protocol's own.")
     save_rollouts: bool = _setting(True, "Write every rollout to rollouts.jsonl in the output folder.")
+    log_rollouts_steps: int = _setting(50, "How often W&B gets the charts by stage, and one group with its frames.")
+    dataset_samples: list[int] | None = _setting(None, "How many questions to draw from each file. The default is all.")
+    num_generations_eval: int | None = _setting(1, "Evaluation is greedy.")
+    disable_dropout: bool = _setting(True, "With dropout, the trained model is not the one that sampled.")
     loss_type: str = _setting("grpo", "Eq. 4 averages over each sequence.")
     use_bias_correction_kl: bool = _setting(False, "Eq. 4 has the plain KL estimate.")
 
@@ -74,7 +92,8 @@ class SDGRPOConfig(TreeSettings, GRPOConfig):
             if getattr(self, name) not in allowed:
                 raise UserError(f"`{name}` is {getattr(self, name)!r}; choose {' or '.join(allowed)}.")
         per_pass = "it would depend on how the tree is split"
-        self._refuse_changes(
+        refuse_changes(
+            self,
             {
                 **dict.fromkeys(("loss_type", "top_entropy_quantile", "entropy_coef"), per_pass),
                 "use_adaptive_entropy": per_pass,
@@ -82,13 +101,14 @@ class SDGRPOConfig(TreeSettings, GRPOConfig):
                 "max_tool_calling_iterations": "set each stage's `max_turns` in the protocol",
                 "multi_objective_aggregation": "a stage's reward is the weighted sum of its parts",
                 "mask_truncated_completions": "a turn that is cut off is trained on, with a tag reward of 0",
-                "log_completions": "`save_rollouts` records every stage",
+                "log_completions": "`save_rollouts` records every stage, and `report_to: wandb` shows it",
+                "num_generations_eval": "evaluation is greedy",
                 "ds3_gather_for_generation": "ranks take different numbers of turns, so each needs whole weights",
                 **dict.fromkeys(
-                    ("use_vllm", "use_transformers_continuous_batching", "generation_kwargs", "repetition_penalty"),
-                    "rollouts use our own engine, which takes temperature, top_k, top_p and min_p",
+                    ("use_transformers_continuous_batching", "generation_kwargs", "repetition_penalty"),
+                    "rollouts take only temperature, top_k, top_p and min_p",
                 ),
-            }
+            },
         )
         if self.num_generations > 0 and self.per_device_train_batch_size % self.num_generations:
             raise UserError(
@@ -97,8 +117,22 @@ class SDGRPOConfig(TreeSettings, GRPOConfig):
             )
         if self.temperature <= 0:
             raise UserError("`temperature` must be above 0, or all rollouts of a group are the same.")
-        self._adapt_to_cpu()
-        self.remove_unused_columns = False
+        if self.log_rollouts_steps < 1:
+            raise UserError("`log_rollouts_steps` must be at least 1.")
+        if self.use_vllm:
+            self._check_vllm()
+        self._settle()
         super().__post_init__()
         if self.scale_rewards not in ("group", "none"):
             raise UserError(f"`scale_rewards` is {self.scale_rewards!r}; choose group (Eq. 6) or none.")
+
+    def _check_vllm(self) -> None:
+        reasons = {
+            "vllm_mode": "TRL's server takes no videos, so vLLM runs beside the trainer on each GPU",
+            "vllm_tensor_parallel_size": "ranks take different numbers of turns, so each has its own engine",
+            "vllm_structured_outputs_regex": "a constraint would change what is sampled",
+        }
+        if self.vllm_importance_sampling_correction:
+            biased = "it would bias `vllm_importance_sampling_correction`; turn that off to use it"
+            reasons |= dict.fromkeys(("top_k", "top_p", "min_p"), biased)
+        refuse_changes(self, reasons)

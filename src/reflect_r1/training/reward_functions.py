@@ -17,6 +17,12 @@ def protocol_reward(rollout: list[Rollout], stage: list[str], **kwargs: Any) -> 
     return [attempt.stages[name].reward for attempt, name in zip(rollout, stage, strict=True)]
 
 
+def user_weights(functions: Sequence[Any], weights: Sequence[float] | None) -> Sequence[float]:
+    if weights and len(weights) != len(functions):
+        raise UserError(f"`reward_weights` has {len(weights)} values for {len(functions)} `reward_funcs`.")
+    return weights or [1.0] * len(functions)
+
+
 def reward_arguments(protocol: Protocol, rollouts: list[Rollout], stage: str) -> tuple[list[Any], ...]:
     """Columns, prompts, completions and completion ids of one stage, for `GRPOTrainer._calculate_rewards`."""
     tags = {tag: None for rollout in rollouts for tag in rollout.question.tags}

@@ -1,6 +1,7 @@
 """What a run keeps of its rollouts."""
 
 import logging
+import os
 from collections import Counter
 from pathlib import Path
 
@@ -16,6 +17,15 @@ class RolloutLog:
     def __init__(self, path: Path | None) -> None:
         self.path = path
         self._batches_without_answer = 0
+
+    @property
+    def size(self) -> int:
+        return self.path.stat().st_size if self.path and self.path.exists() else 0
+
+    def rewind(self, size: int) -> None:
+        """Drop what was written after a checkpoint. The resumed run writes those steps again."""
+        if self.path and self.size > size:
+            os.truncate(self.path, size)
 
     def add(self, rollouts: list[Rollout]) -> None:
         if self.path:

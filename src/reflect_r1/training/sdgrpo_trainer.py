@@ -2,8 +2,8 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,6 @@ import torch
 from accelerate.utils import gather_object
 from torch import Tensor
 from trl import GRPOTrainer
-from trl.models.utils import unwrap_model_for_generation
 from trl.trainer.utils import use_adapter
 
 from reflect_r1.backbones.attention import enable_tree
@@ -23,34 +22,23 @@ from reflect_r1.protocol.records import Rollout
 from reflect_r1.protocol.rewards import score_rollout
 from reflect_r1.protocol.stages import Protocol
 from reflect_r1.protocol.statistics import rollout_statistics
+from reflect_r1.rollout.engine import Engine, Sampling
 from reflect_r1.rollout.loop import roll_out
-from reflect_r1.rollout.transformers_engine import Sampling, TransformersEngine
+from reflect_r1.rollout.vllm_engine import VLLMEngine, default_model_length
 from reflect_r1.training.advantages import stage_advantages
 from reflect_r1.training.config import SDGRPOConfig
-from reflect_r1.training.data import QuestionCollator, question_dataset
-from reflect_r1.training.reward_functions import add_user_rewards, protocol_reward, reward_arguments
+from reflect_r1.training.data import QuestionCollator, QuestionSource
+from reflect_r1.training.micro_batch import MicroBatch
+from reflect_r1.training.resuming import SaveBetweenGenerations
+from reflect_r1.training.reward_functions import add_user_rewards, protocol_reward, reward_arguments, user_weights
 from reflect_r1.training.rollout_log import ROLLOUTS_FILE, RolloutLog
+from reflect_r1.training.run_inputs import read_inputs
+from reflect_r1.training.timing import TimedEngine
 from reflect_r1.training.tree_pass import TreePass, plan_passes
 from reflect_r1.training.tree_trainer import TreeTrainerMixin
+from reflect_r1.training.wandb_log import WandbRollouts
 
-_MAX_LOG_RATIO = 10.0  # the KL estimate is exponential in it
 _TOKEN_METRICS = ("kl", "entropy", "clip_ratio/low_mean", "clip_ratio/high_mean", "clip_ratio/region_mean")
-
-
-@dataclass
-class MicroBatch:
-    """Whole groups, ready for the loss. Tensors are `(stages, rollouts)`, or `(stages, rollouts, labels)`."""
-
-    passes: list[TreePass]
-    advantages: Tensor
-    max_labels: int
-    ref_logps: Tensor | None = None
-    old_logps: Tensor | None = None
-
-    def spread(self, tree_pass: TreePass, values: Tensor) -> Tensor:
-        """Put one pass's values in their places. Conversations of other passes get zeros."""
-        spread = tree_pass.spread(values, (self.advantages.numel(), self.max_labels))
-        return spread.unflatten(0, self.advantages.shape)
 
 
 class SDGRPOTrainer(TreeTrainerMixin, GRPOTrainer):
@@ -60,12 +48,12 @@ class SDGRPOTrainer(TreeTrainerMixin, GRPOTrainer):
         model: A model, or its folder or Hub id.
         reward_funcs: TRL reward functions, added to the protocol's rewards. Each is called once for each stage.
         args: The settings.
-        train_dataset: A question file, or rows with its columns.
+        train_dataset: A question file, several, or rows with its columns.
+        eval_dataset: The same. Overrides `args.eval_dataset`.
         protocol: Overrides `args.protocol`.
         kwargs: Passed on to `GRPOTrainer`.
     """
 
-    _metrics: dict[str, Any]
     _buffered_inputs: Any
 
     def __init__(
@@ -74,46 +62,58 @@ class SDGRPOTrainer(TreeTrainerMixin, GRPOTrainer):
         reward_funcs: Callable[..., Any] | Sequence[Callable[..., Any]] = (),
         *,
         args: SDGRPOConfig,
-        train_dataset: str | Path | Iterable[dict[str, Any]],
+        train_dataset: QuestionSource,
+        eval_dataset: QuestionSource | None = None,
         processing_class: Any = None,
         protocol: Protocol | None = None,
+        peft_config: Any = None,
+        quantization_config: Any = None,
         **kwargs: Any,
     ) -> None:
-        if unused := kwargs.keys() & {"eval_dataset", "tools", "rollout_func", "environment_factory"}:
-            raise UserError(f"`{min(unused)}` does not apply: tools belong to the protocol, and evaluate.py evaluates.")
-        self._load_protocol(model, processing_class, protocol or args.protocol, args.device)
-        self.betas = {name: it.beta if args.beta is None else args.beta for name, it in self.protocol.stages.items()}
-
+        if unused := kwargs.keys() & {"tools", "rollout_func", "environment_factory"}:
+            raise UserError(f"`{min(unused)}` does not apply: tools belong to the protocol.")
         user_funcs = [reward_funcs] if callable(reward_funcs) else list(reward_funcs)
-        weights = args.reward_weights or [1.0] * len(user_funcs)
-        if len(weights) != len(user_funcs):
-            raise UserError(f"`reward_weights` has {len(weights)} values for {len(user_funcs)} `reward_funcs`.")
-        dataset = question_dataset(train_dataset, args.video_root)
-        if len(dataset) < (needed := args.generation_batch_size // args.num_generations):
-            raise UserError(f"One step takes {needed} questions, and there are {len(dataset)}. Lower the batch size.")
+        weights = user_weights(user_funcs, args.reward_weights)
+        inputs = read_inputs(
+            model, args, train_dataset, eval_dataset, processing_class, protocol, peft_config, quantization_config
+        )
+        self.betas = {name: it.beta if args.beta is None else args.beta for name, it in inputs.protocol.stages.items()}
 
         args = copy.copy(args)
         args.beta = max(self.betas.values())  # TRL builds a reference model unless this is 0
         args.reward_weights = [1.0, *weights]
+        args.vllm_max_model_length = args.vllm_max_model_length or default_model_length(inputs.backbone)
         super().__init__(
-            model,
-            reward_funcs=[protocol_reward, *user_funcs],
-            args=args,
-            train_dataset=dataset,
-            processing_class=self.backbone.processor,
-            **kwargs,
+            **self._take_inputs(model, args, inputs), reward_funcs=[protocol_reward, *user_funcs], **kwargs
         )
         self.data_collator = QuestionCollator(self.library.store)
         self._set_up_tree()
         if self.ref_model is not None:
             enable_tree(self.ref_model)
         self._rollout_log = RolloutLog(Path(args.output_dir) / ROLLOUTS_FILE if args.save_rollouts else None)
+        self.add_callback(SaveBetweenGenerations(self._rollouts_used_up))
+        self._wandb = WandbRollouts(list(self.protocol.stages), self.library.store)
+        if "wandb" in args.report_to:
+            self.add_callback(self._wandb)
+
+    def _rollouts_used_up(self) -> bool:
+        return self._step % (self.args.steps_per_generation * self.num_iterations) == 0
+
+    def _run_settings(self) -> dict[str, Any]:
+        names = ("phase", "num_generations", "steps_per_generation", "num_iterations", "shuffle_dataset")
+        return super()._run_settings() | {name: getattr(self.args, name) for name in names}
+
+    def _progress(self) -> dict[str, int]:
+        return {"micro_step": self._step, "rollout_bytes": self._rollout_log.size}
+
+    def _restore_progress(self, progress: dict[str, int]) -> None:
+        self._step, self._buffered_inputs = progress.get("micro_step", 0), None
+        if self.accelerator.is_main_process:
+            self._rollout_log.rewind(progress.get("rollout_bytes", 0))
 
     def _prepare_inputs(self, questions: list[Question]) -> dict[str, MicroBatch]:
         """Hand out whole groups. TRL's version shuffles single rollouts, which would break up the trees."""
-        if self._buffered_inputs is None and not self.args.ignore_data_skip:
-            self._step = self.state.global_step * self.args.gradient_accumulation_steps
-        if self._buffered_inputs is None or self._step % (self.args.steps_per_generation * self.num_iterations) == 0:
+        if self._buffered_inputs is None or self._rollouts_used_up():
             self._buffered_inputs = self._generate_and_score_completions(questions)
         return {"batch": self._buffered_inputs[self._step % self.args.steps_per_generation]}
 
@@ -122,26 +122,43 @@ class SDGRPOTrainer(TreeTrainerMixin, GRPOTrainer):
         # The sampler repeats each question once for each rollout of its group.
         asked = [questions[start : start + size : self.num_generations] for start in range(0, len(questions), size)]
         rollouts = self._roll_out(asked)
-        batches = [self.prepare_batch(part, self._score(part)) for part in rollouts]
+        with self.timer.part("waiting"):
+            self.accelerator.wait_for_everyone()
+        with self.timer.part("rewards"):
+            advantages = [self._score(part) for part in rollouts]
+        with self.timer.part("reference"):
+            batches = list(map(self.prepare_batch, rollouts, advantages))
 
         everyones = gather_object([rollout for part in rollouts for rollout in part])
         for key, value in rollout_statistics(everyones).items():
             self._metrics["train"][key].append(value)
         if self.accelerator.is_main_process:
             self._rollout_log.add(everyones)
+            self._wandb.group = everyones[: self.num_generations]
         return batches
 
     def _roll_out(self, asked: list[list[Question]]) -> list[list[Rollout]]:
         # The seed comes from the step, so that a resumed run samples what an unbroken one would.
         seed = np.random.SeedSequence([self.args.seed, self._step, self.accelerator.process_index]).generate_state(1)
         sampling = Sampling(self.temperature, self.top_k, self.top_p, self.min_p, int(seed[0]))
-        with unwrap_model_for_generation(
-            self.model_wrapped, self.accelerator, gradient_checkpointing_kwargs=self.args.gradient_checkpointing_kwargs
-        ) as model:
-            engine = TransformersEngine(model.eval(), self.vision, sampling)
-            rollouts = [roll_out(part, self.protocol, engine, self.library, self.num_generations) for part in asked]
-            model.train()
-        return rollouts
+        # What the loop spends outside the engine goes on opening videos and searching them.
+        with self.timer.part("generation"), self._engine(sampling) as engine, self.timer.part("search"):
+            timed = TimedEngine(engine, self.timer)
+            return [roll_out(part, self.protocol, timed, self.library, self.num_generations) for part in asked]
+
+    @contextmanager
+    def _engine(self, sampling: Sampling) -> Iterator[Engine]:
+        if not self.use_vllm:
+            with super()._engine(sampling) as engine:
+                yield engine
+            return
+        # TRL's own `generate` takes no videos, so we do here what it does around it.
+        colocated = self.vllm_generation
+        colocated.sync_weights()  # also wakes the weights, and clears the prefix and encoder caches
+        if self.args.vllm_enable_sleep_mode:
+            colocated.llm.wake_up(tags=["kv_cache"])
+        yield VLLMEngine(colocated.llm, self.backbone, self.library.store, sampling)
+        colocated.sleep()
 
     def _score(self, rollouts: list[Rollout]) -> Tensor:
         """Record rewards and advantages in the rollouts. Returns `(stages, rollouts)` advantages."""
@@ -182,6 +199,8 @@ class SDGRPOTrainer(TreeTrainerMixin, GRPOTrainer):
         def logps(model: Any) -> Tensor:
             return torch.stack([self._run_pass(model, batch, it)[0] for it in batch.passes]).sum(dim=0)
 
+        if self.use_vllm:
+            batch.take_sampling_logps([it.stages[name] for name in self.protocol.stages for it in rollouts])
         if self.ref_model is not None:
             batch.ref_logps = logps(self.ref_model)
         elif self.args.beta:
@@ -194,7 +213,8 @@ class SDGRPOTrainer(TreeTrainerMixin, GRPOTrainer):
     def _run_pass(self, model: Any, batch: MicroBatch, tree_pass: TreePass) -> tuple[Tensor, Tensor | None]:
         """Log-probabilities and, from the policy, entropies."""
         with self.accelerator.autocast():
-            outputs = model(**tree_pass.model_inputs(self.vision, self.accelerator.device), fused_lm_head=True)
+            inputs = tree_pass.model_inputs(self.vision, self.accelerator.device, self.args.tree_attention)
+            outputs = model(**inputs, fused_lm_head=True)
         entropies = None if outputs.entropy is None else batch.spread(tree_pass, outputs.entropy)
         return batch.spread(tree_pass, outputs.log_probs), entropies
 
@@ -212,11 +232,16 @@ class SDGRPOTrainer(TreeTrainerMixin, GRPOTrainer):
             tokens = self.accelerator.reduce(mask.sum(dim=(1, 2)), "sum").tolist()
             losses = []
             for stage, name in enumerate(self.protocol.stages):
-                stage_inputs = _stage_inputs(batch, stage, logps[stage], entropies[stage], mask[stage])
+                stage_inputs = batch.stage_inputs(stage, logps[stage], entropies[stage], mask[stage])
                 loss, metrics = self._stage_loss(model, stage_inputs, self.betas[name])
                 losses.append(loss)
                 for key in _TOKEN_METRICS:
                     measured[f"{name}/{key}"] += [(value, tokens[stage]) for value in metrics[key] if tokens[stage]]
+            if batch.sampling_logps is not None:
+                gaps = ((logps.detach() if batch.old_logps is None else batch.old_logps) - batch.sampling_logps) * mask
+                gaps = self.accelerator.reduce(gaps.abs().sum(dim=(1, 2)), "sum").tolist()
+                for name, gap, count in zip(self.protocol.stages, gaps, tokens, strict=True):
+                    measured[f"{name}/sampling_logp_difference"] += [(gap / count, count)] if count else []
             return torch.stack(losses).sum()
 
         loss = self._sum_over_passes(model, batch.passes, loss_of)
@@ -239,20 +264,3 @@ class SDGRPOTrainer(TreeTrainerMixin, GRPOTrainer):
         # The tree pass has already run. `images` is the one input that TRL's loss hands on to this hook untouched.
         logps, entropies = images
         return logps, entropies, None
-
-
-def _stage_inputs(batch: MicroBatch, stage: int, logps: Tensor, entropies: Tensor, mask: Tensor) -> dict[str, Any]:
-    """One stage of one pass, as TRL's loss takes it. Rollouts of other passes are masked but count in the mean."""
-    inputs = {
-        "prompt_ids": mask[:, :0],
-        "prompt_mask": mask[:, :0],
-        "completion_ids": mask,  # only its shape is read
-        "completion_mask": mask,
-        "advantages": batch.advantages[stage],
-        "images": (logps, entropies),
-    }
-    if batch.old_logps is not None:
-        inputs["old_per_token_logps"] = batch.old_logps[stage] * mask
-    if batch.ref_logps is not None:
-        inputs["ref_per_token_logps"] = batch.ref_logps[stage].clamp(logps - _MAX_LOG_RATIO, logps + _MAX_LOG_RATIO)
-    return inputs

@@ -1,5 +1,6 @@
 """The cold start: supervised fine-tuning on traces of all stages."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,9 @@ from trl import SFTTrainer
 
 from reflect_r1.protocol.stages import Protocol
 from reflect_r1.training.config import ReflectSFTConfig
-from reflect_r1.training.data import TraceCollator, trace_dataset
+from reflect_r1.training.data import QuestionSource
+from reflect_r1.training.run_inputs import read_inputs
+from reflect_r1.training.trace_collator import TraceCollator
 from reflect_r1.training.tree_pass import TreePass
 from reflect_r1.training.tree_trainer import TreeTrainerMixin
 
@@ -20,7 +23,8 @@ class ReflectSFTTrainer(TreeTrainerMixin, SFTTrainer):
     Args:
         model: A model, or its folder or Hub id.
         args: The settings.
-        train_dataset: A file of traces.
+        train_dataset: A file of traces, or several.
+        eval_dataset: A question file, or rows with its columns. Overrides `args.eval_dataset`.
         protocol: Overrides `args.protocol`.
         kwargs: Passed on to `SFTTrainer`.
     """
@@ -31,20 +35,20 @@ class ReflectSFTTrainer(TreeTrainerMixin, SFTTrainer):
         self,
         model: Any,
         args: ReflectSFTConfig,
-        train_dataset: str | Path,
+        train_dataset: str | Path | Sequence[str | Path],
+        eval_dataset: QuestionSource | None = None,
         processing_class: Any = None,
         protocol: Protocol | None = None,
+        peft_config: Any = None,
+        quantization_config: Any = None,
         **kwargs: Any,
     ) -> None:
-        self._load_protocol(model, processing_class, protocol or args.protocol, args.device)
-        super().__init__(
-            model,
-            args=args,
-            data_collator=TraceCollator(self.protocol, self.backbone, self.library, args.max_tree_tokens),
-            train_dataset=trace_dataset(train_dataset, args.video_root, self.protocol),
-            processing_class=self.backbone.processor,
-            **kwargs,
+        inputs = read_inputs(
+            model, args, train_dataset, eval_dataset, processing_class, protocol, peft_config, quantization_config
         )
+        arguments = self._take_inputs(model, args, inputs)
+        collator = TraceCollator(self.protocol, self.backbone, self.library, args.max_tree_tokens, args.max_length)
+        super().__init__(**arguments, data_collator=collator, **kwargs)
         self._set_up_tree()
 
     def _get_num_items_in_batch(self, batch_samples: list[dict[str, Any]], device: torch.device) -> Tensor:
@@ -60,7 +64,12 @@ class ReflectSFTTrainer(TreeTrainerMixin, SFTTrainer):
             num_items_in_batch = self._get_num_items_in_batch([inputs], device)
 
         def loss_of(tree_pass: TreePass) -> Tensor:
-            model_inputs = tree_pass.model_inputs(self.vision, device)
+            model_inputs = tree_pass.model_inputs(self.vision, device, self.args.tree_attention)
             return SFTTrainer.compute_loss(self, model, model_inputs, num_items_in_batch=num_items_in_batch)
 
-        return self._sum_over_passes(model, self._equalize(inputs["passes"]), loss_of)
+        passes = self._equalize(inputs["passes"])
+        counts = torch.tensor([inputs[key] for key in ("traces", "failed", "too_long")], device=device)
+        traces, failed, too_long = self.accelerator.reduce(counts, "sum").tolist()
+        self._metrics["train"]["failed"].append(failed / traces)
+        self._metrics["train"]["too_long"].append(too_long / traces)
+        return self._sum_over_passes(model, passes, loss_of)

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from reflect_r1.backbones.attention import BranchAttention, TreeCall, tree_inputs
+from reflect_r1.backbones.attention import TreeCall, tree_inputs
 from reflect_r1.backbones.base import Backbone, Tokens
+from reflect_r1.backbones.kernels import KERNELS
 from reflect_r1.backbones.tree import Growth, PrefixTree
 from reflect_r1.backbones.vision import VisionEncoder
 
@@ -25,7 +26,7 @@ class TreePass:
     rows: list[int]
     columns: list[int]
 
-    def model_inputs(self, vision: VisionEncoder, device: torch.device) -> dict[str, Any]:
+    def model_inputs(self, vision: VisionEncoder, device: torch.device, kernel: str = "sdpa") -> dict[str, Any]:
         """Inputs for a model with TRL's fused head, which then gives one log-probability for each label."""
         backbone, visuals = vision.backbone, self.growth.visuals
 
@@ -33,7 +34,7 @@ class TreePass:
             return backbone.encoder_outputs(visuals, vision.features(model, visuals))
 
         call = TreeCall(
-            BranchAttention(self.growth.branches, device),
+            KERNELS[kernel](self.growth.branches, device),
             encode if visuals else None,
             keep=torch.tensor(self.slots or [0], device=device),
             idle=vision.idle_call,

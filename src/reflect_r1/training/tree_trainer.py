@@ -1,45 +1,85 @@
-"""What the SFT and SD-GRPO trainers share: a protocol, and a loss made of one or more tree passes."""
+"""What the SFT and SD-GRPO trainers share: a protocol, a loss made of tree passes, and evaluation by rollouts."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
+from trl.models.utils import unwrap_model_for_generation
+from xxhash import xxh3_64_hexdigest
 
 from reflect_r1.backbones.attention import enable_tree, headless
-from reflect_r1.backbones.loading import load_backbone, resolve_protocol
 from reflect_r1.backbones.vision import VisionEncoder
+from reflect_r1.errors import UserError
 from reflect_r1.protocol.loading import save_protocol
-from reflect_r1.protocol.stages import Protocol
+from reflect_r1.protocol.rewards import score_rollout
+from reflect_r1.protocol.statistics import rollout_statistics
+from reflect_r1.ranks import gather
+from reflect_r1.rollout.engine import Engine, Sampling
+from reflect_r1.rollout.loop import roll_out_in_batches
+from reflect_r1.rollout.transformers_engine import TransformersEngine
+from reflect_r1.training.data import QuestionSource, checked_questions
+from reflect_r1.training.lora import finish_adapter, model_arguments
+from reflect_r1.training.resuming import ResumingMixin
+from reflect_r1.training.run_inputs import RunInputs
+from reflect_r1.training.timing import StepTimer
 from reflect_r1.training.tree_pass import TreePass, empty_pass
 from reflect_r1.video.library import VideoLibrary
 
 
-class TreeTrainerMixin:
+class TreeTrainerMixin(ResumingMixin):
     """Goes before a TRL trainer among a class's bases."""
 
-    accelerator: Any
-    args: Any
-    model: Any
+    _metrics: dict[str, Any]
+    add_callback: Callable[..., None]
+    callback_handler: Any
+    control: Any
     is_deepspeed_enabled: bool
+    log: Callable[..., None]
+    model: Any
+    model_wrapped: Any
 
-    def _load_protocol(self, model: Any, processor: Any, protocol: str | Protocol | None, device: torch.device) -> None:
-        """Call before TRL's constructor, so that a mistake shows before any weights are loaded."""
-        self.backbone = load_backbone(model, processor)
-        self.protocol = resolve_protocol(model, protocol, default="paper")
-        self.library = VideoLibrary(self.protocol.search, device)
+    def _take_inputs(self, model: Any, args: Any, inputs: RunInputs) -> dict[str, Any]:
+        """Call before TRL's constructor. Returns arguments for it."""
+        self.backbone, self.protocol, self.eval_questions = inputs.backbone, inputs.protocol, inputs.eval_questions
+        self.library = VideoLibrary(self.protocol.search, args.device)
+        ids = xxh3_64_hexdigest("\n".join(question.id for question in inputs.questions).encode())
+        self._data_identity = {"rows": len(inputs.questions), "ids": ids}
+        return {
+            **model_arguments(model, args, inputs.peft_config, inputs.quantization_config),
+            "args": args,
+            "train_dataset": inputs.dataset,
+            "eval_dataset": inputs.dataset.select([]) if self.eval_questions else None,  # the Trainer wants some
+            "processing_class": self.backbone.processor,
+        }
 
     def _set_up_tree(self) -> None:
         """Call after TRL's constructor."""
         self.vision = VisionEncoder(self.backbone, self.library.store)
         enable_tree(self.model)
         if self.args.freeze_vision_tower:
+            tower = self.backbone.vision_modules(headless(self.model))
+            # peft makes all of an adapter trainable again whenever TRL switches to the reference and back.
+            if any("lora_" in name for module in tower for name, _ in module.named_parameters()):
+                raise UserError("`freeze_vision_tower` cannot be used with an adapter that has layers in the tower.")
             self.vision.freeze(headless(self.model))
+        self.timer = StepTimer(lambda key, value: self._metrics["train"][key].append(value), self.args.device)
+        self.add_callback(self.timer)
+
+    def get_batch_samples(self, *args: Any, **kwargs: Any) -> Any:
+        with self.timer.part("data"):
+            return super().get_batch_samples(*args, **kwargs)  # type: ignore[misc]
+
+    def training_step(self, *args: Any, **kwargs: Any) -> Tensor:
+        with self.timer.part("policy"):
+            return super().training_step(*args, **kwargs)  # type: ignore[misc]
 
     def _equalize(self, passes: list[TreePass]) -> list[TreePass]:
         """Add empty passes until every rank has as many, since each pass runs collectives."""
-        counts = self.accelerator.gather(torch.tensor([len(passes)], device=self.accelerator.device))
+        with self.timer.part("waiting"):
+            counts = self.accelerator.gather(torch.tensor([len(passes)], device=self.accelerator.device))
         return passes + [empty_pass(self.backbone) for _ in range(max(1, int(counts.max())) - len(passes))]
 
     def _sum_over_passes(self, model: Any, passes: list[TreePass], loss_of: Callable[[TreePass], Tensor]) -> Tensor:
@@ -63,10 +103,59 @@ class TreeTrainerMixin:
         finally:
             self.accelerator.sync_gradients = syncing
 
+    @contextmanager
+    def _engine(self, sampling: Sampling) -> Iterator[Engine]:
+        """An engine with the current weights. All ranks enter together, and may then take any number of turns."""
+        checkpointing, was_training = self.args.gradient_checkpointing_kwargs, self.model.training
+        with unwrap_model_for_generation(
+            self.model_wrapped, self.accelerator, gradient_checkpointing_kwargs=checkpointing
+        ) as model:
+            yield TransformersEngine(model.eval(), self.vision, sampling)
+            model.train(was_training)
+
+    def evaluate(
+        self, eval_dataset: QuestionSource | None = None, ignore_keys: Any = None, metric_key_prefix: str = "eval"
+    ) -> dict[str, float]:
+        """Answer each question once, greedily, as evaluate.py does. Logs and returns the averages of each stage."""
+        questions = self.eval_questions
+        if eval_dataset is not None:
+            questions = checked_questions(eval_dataset, self.args.video_root)
+        if not questions:
+            raise UserError("There is no `eval_dataset` to evaluate on.")
+        protocol, size = self.protocol.for_evaluation(), self.args.per_device_eval_batch_size
+        self.model.eval()  # TRL's `log` tells evaluation from training by this
+        with self._engine(Sampling()) as engine:
+            batches = list(roll_out_in_batches(questions, protocol, engine, self.library, size))
+        rollouts = [rollout for batch in gather(batches) for rollout in batch]
+        for rollout in rollouts:
+            score_rollout(rollout, protocol)
+        # Unlike in training logs, a question whose video failed stays in the denominator.
+        accuracies = {
+            f"{name}/accuracy": sum(it.stages[name].right for it in rollouts) / len(rollouts)
+            for name in protocol.stages
+        }
+        metrics = {f"{metric_key_prefix}_{key}": it for key, it in (rollout_statistics(rollouts) | accuracies).items()}
+        self.log(dict(metrics))
+        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        return metrics
+
+    def _run_settings(self) -> dict[str, Any]:
+        adapter = getattr(self.model, "peft_config", {}).get("default")
+        return super()._run_settings() | {
+            "dataset_name": self._data_identity,
+            "protocol": self.protocol.model_dump(mode="json"),
+            "freeze_vision_tower": self.args.freeze_vision_tower,
+            "lora_r": getattr(adapter, "r", None),
+            "zero_stage": getattr(self.args.deepspeed_plugin, "zero_stage", None),
+        }
+
     def _send_telemetry(self) -> None:
         """TRL reports each run's model family and hardware to the Hub. We send nothing that was not asked for."""
 
     def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
+        folder = Path(output_dir or self.args.output_dir)
         if self.args.should_save:
-            save_protocol(self.protocol, output_dir or self.args.output_dir)
+            save_protocol(self.protocol, folder)
         super()._save(output_dir, state_dict)  # type: ignore[misc]
+        if self.args.should_save:
+            finish_adapter(self.model, folder)

@@ -17,10 +17,14 @@ class ArrayCache:
         default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "reflect_r1"
         self.folder = Path(os.environ.get("REFLECT_R1_CACHE") or default).expanduser()
         try:
-            size_limit = int(float(os.environ.get("REFLECT_R1_CACHE_GB", 100)) * 1e9)
-            self._entries = diskcache.Cache(self.folder, size_limit=size_limit)
+            self.size_limit = int(float(os.environ.get("REFLECT_R1_CACHE_GB", 100)) * 1e9)
+            self._entries = diskcache.Cache(self.folder, size_limit=self.size_limit)
         except (OSError, ValueError) as error:
             raise UserError(f"Cannot open the frame store; check REFLECT_R1_CACHE(_GB): {error}") from error
+
+    @property
+    def size(self) -> int:
+        return self._entries.volume()
 
     def get(self, key: str) -> dict[str, np.ndarray] | None:
         entry = self._entries.get(key, retry=True)

@@ -58,9 +58,7 @@ def open_video(path: str | Path) -> Iterator[tuple[InputContainer, VideoStream]]
 def decode_video(path: str | Path, fps: float, max_frames: int, max_pixels: int) -> DecodedVideo:
     """Sample at `fps`, or more slowly if that would give over `max_frames`."""
     timeline = _timeline(path)
-    duration = timeline.duration
-    step = max(1 / fps, duration / max_frames)
-    times = [round(index * step, 3) for index in range(max(1, math.ceil((duration - _TOLERANCE) / step)))]
+    times = _sample_times(timeline.duration, fps, max_frames)
 
     pictures: list[bytes] = []
     with open_video(path) as (container, stream):
@@ -71,7 +69,19 @@ def decode_video(path: str | Path, fps: float, max_frames: int, max_pixels: int)
                 pictures += [_to_jpeg(frame, size)] * due
     if size is None:
         raise VideoError(f"{path}: no frame could be decoded.")
-    return DecodedVideo(tuple(times), tuple(pictures), size, duration)
+    return DecodedVideo(tuple(times), tuple(pictures), size, timeline.duration)
+
+
+def sampled_shape(path: str | Path, fps: float, max_frames: int, max_pixels: int) -> tuple[int, int]:
+    """About how many pictures `decode_video` would give, and of how many pixels. It trusts the header."""
+    with open_video(path) as (container, stream):
+        duration = container.duration / av.time_base if container.duration else _timeline(path).duration
+        return len(_sample_times(duration, fps, max_frames)), min(max_pixels, stream.width * stream.height)
+
+
+def _sample_times(duration: float, fps: float, max_frames: int) -> list[float]:
+    step = max(1 / fps, duration / max_frames)
+    return [round(index * step, 3) for index in range(max(1, math.ceil((duration - _TOLERANCE) / step)))]
 
 
 def _seconds(timestamp: int, stream: VideoStream) -> float:

@@ -13,7 +13,7 @@ from PIL import Image
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from reflect_r1.errors import VideoError
-from reflect_r1.protocol.frames import Frame, Size, Tiling
+from reflect_r1.protocol.frames import Frame, Size, Tiling, Visual
 from reflect_r1.protocol.stages import SearchSettings
 from reflect_r1.video.cache import ArrayCache
 from reflect_r1.video.decode import DecodedVideo, decode_video
@@ -41,6 +41,7 @@ class StoredVideo(DecodedVideo):
 class FrameStore:
     def __init__(self, settings: SearchSettings) -> None:
         self.settings = settings
+        self.max_pixels = settings.max_frame_tokens * Tiling().pixels ** 2
         self.cache = ArrayCache()
         self._open_version = lru_cache(_VIDEOS_IN_MEMORY)(self._load)
 
@@ -64,14 +65,15 @@ class FrameStore:
             box = (left * width, top * height, right * width, bottom * height)
         return video.picture(video.index_at(frame.time)).resize(size or frame.size, Image.Resampling.BICUBIC, box)
 
-    def digest(self, frame: Frame) -> str:
-        """Equal for frames with the same pixels."""
-        video = self.open(frame.video)
-        return f"{video.digests[video.index_at(frame.time)]}/{frame.size}/{frame.crop}"
+    def digest(self, visual: Visual) -> str:
+        """Equal for frames, or for overviews, with the same pixels."""
+        video = self.open(visual.video)
+        frames = [visual] if isinstance(visual, Frame) else visual.frames
+        names = [f"{video.digests[video.index_at(it.time)]}/{it.size}/{it.crop}" for it in frames]
+        return xxh3_128_hexdigest(" ".join([type(visual).__name__, *names]).encode())
 
     def _load(self, path: str, file_version: str) -> StoredVideo:
-        fps, max_frames = self.settings.fps, self.settings.max_candidates
-        max_pixels = self.settings.max_frame_tokens * Tiling().pixels ** 2
+        fps, max_frames, max_pixels = self.settings.fps, self.settings.max_candidates, self.max_pixels
         key = f"frames/{_VERSION}/{self._content_digest(path, file_version)}/{fps}/{max_frames}/{max_pixels}"
         if entry := self.cache.get(key):
             pictures = tuple(part.tobytes() for part in np.split(entry["jpegs"], entry["ends"][:-1]))

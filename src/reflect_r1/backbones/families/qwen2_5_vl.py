@@ -14,6 +14,7 @@ from reflect_r1.video.store import FrameStore
 
 class Qwen25VL(Backbone):
     model_type = "qwen2_5_vl"
+    vision_names = ("visual",)
     processor_options: ClassVar[dict[str, Any]] = {"do_resize": False, "input_data_format": "channels_last"}
 
     def __init__(self, processor: Any, config: Any) -> None:
@@ -73,9 +74,6 @@ class Qwen25VL(Backbone):
 
     def position_ids(self, positions: torch.Tensor) -> torch.Tensor:
         return positions.expand(3, -1)[:, None]
-
-    def vision_modules(self, model: Any) -> list[torch.nn.Module]:
-        return [model.visual]
 
     def encode(self, model: Any, visuals: Sequence[Visual], store: FrameStore) -> list[torch.Tensor]:
         images = [visual for visual in visuals if isinstance(visual, Frame)]

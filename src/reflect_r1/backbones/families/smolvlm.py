@@ -14,6 +14,7 @@ from reflect_r1.video.store import FrameStore
 
 class SmolVLM(Backbone):
     model_type = "smolvlm"
+    vision_names = ("vision_model", "connector")
     reply_prefix = " "
     processor_options: ClassVar[dict[str, Any]] = {"do_resize": False, "do_image_splitting": False}
 
@@ -54,9 +55,6 @@ class SmolVLM(Backbone):
 
     def position_ids(self, positions: torch.Tensor) -> torch.Tensor:
         return positions
-
-    def vision_modules(self, model: Any) -> list[torch.nn.Module]:
-        return [model.vision_model, model.connector]
 
     def encode(self, model: Any, visuals: Sequence[Visual], store: FrameStore) -> list[torch.Tensor]:
         return self._encode_pixels(model, [self.pixels(visual, store) for visual in visuals])

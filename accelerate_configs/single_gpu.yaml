@@ -1,0 +1,5 @@
+# One GPU: for LoRA, QLoRA and small models.
+compute_environment: LOCAL_MACHINE
+distributed_type: "NO"
+num_processes: 1
+mixed_precision: bf16

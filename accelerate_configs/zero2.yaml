@@ -1,0 +1,9 @@
+# ZeRO-2 on one machine with 8 GPUs: gradients and optimizer are sharded, weights are not.
+compute_environment: LOCAL_MACHINE
+distributed_type: DEEPSPEED
+num_processes: 8
+mixed_precision: bf16
+deepspeed_config:
+  zero_stage: 2
+  gradient_accumulation_steps: auto
+  gradient_clipping: auto

@@ -1,0 +1,60 @@
+"""A YAML recipe and flags, read into settings."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from difflib import get_close_matches
+from itertools import pairwise
+from typing import Any
+
+from trl import ModelConfig, TrlParser, get_peft_config, get_quantization_config
+
+from reflect_r1.errors import UserError
+from reflect_r1.protocol.loading import read_yaml
+from reflect_r1.training.config import refuse_changes
+
+
+@dataclass
+class ScriptArguments(ModelConfig):
+    """TRL's model, LoRA and quantisation settings, and what the scripts add."""
+
+    dataset_name: list[str] = field(
+        default_factory=list, metadata={"help": "Files of traces for SFT, or of questions for SD-GRPO."}
+    )
+    overwrite_output_dir: bool = field(default=False, metadata={"help": "Replace an earlier run's results."})
+    dry_run: bool = field(default=False, metadata={"help": "Check the settings and data, and say what a run needs."})
+
+    def __post_init__(self) -> None:
+        for name in ("model_name_or_path", "dataset_name"):
+            if not getattr(self, name):
+                raise UserError(f"`{name}` is missing. Put it in the recipe, or pass --{name}.")
+        reasons = {"model_revision": "download that revision with `hf download`, and name the folder"}
+        if not self.use_peft:
+            lora = [it.name for it in fields(self) if it.name.startswith("lora_") or it.name.endswith("ora")]
+            reasons |= dict.fromkeys(lora, "it applies only to a new adapter, with `use_peft: true`")
+        refuse_changes(self, reasons)
+        super().__post_init__()
+
+    def configure(self, args: Any) -> dict[str, Any]:
+        """Put the loading options in `args`, and return the trainer's arguments for LoRA."""
+        options = {"dtype": self.dtype, "attn_implementation": self.attn_implementation}
+        args.model_init_kwargs = {name: it for name, it in options.items() if it} | (args.model_init_kwargs or {})
+        return {"peft_config": get_peft_config(self), "quantization_config": get_quantization_config(self)}
+
+
+@dataclass
+class SDGRPOScriptArguments(ScriptArguments):
+    reward_funcs: list[str] = field(default_factory=list, metadata={"help": "Import paths of more reward functions."})
+
+
+def parse_recipe(script_class: Any, config_class: Any, argv: Sequence[str] | None) -> tuple[Any, Any]:
+    argv = list(sys.argv[1:] if argv is None else argv)
+    known = [setting.name for settings in (script_class, config_class) for setting in fields(settings)]
+    for flag, recipe in pairwise(argv):
+        if flag == "--config" and (unknown := [str(key) for key in read_yaml(recipe) if key not in (*known, "env")]):
+            hint = "".join(f" Did you mean `{name}`?" for name in get_close_matches(unknown[0], known, n=1))
+            raise UserError(f"{recipe}: unknown setting `{unknown[0]}`.{hint}")
+    try:
+        return TrlParser((script_class, config_class)).parse_args_and_config(argv)
+    except ValueError as error:  # the libraries' own checks of their settings
+        raise UserError(str(error)) from error

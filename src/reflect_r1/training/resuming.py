@@ -1,0 +1,99 @@
+"""Saving and resuming such that a broken run ends with the weights of an unbroken one."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from transformers import TrainerCallback
+from transformers.trainer_utils import rotate_checkpoints
+
+from reflect_r1.errors import UserError
+from reflect_r1.training.checkpoints import (
+    begin_checkpoint,
+    checkpoints_in,
+    find_checkpoint,
+    is_unfinished,
+    read_manifest,
+    seal_checkpoint,
+    wants_resume,
+)
+
+
+class ResumingMixin:
+    """Goes before a Trainer among a class's bases."""
+
+    accelerator: Any
+    args: Any
+    state: Any
+
+    def _run_settings(self) -> dict[str, Any]:
+        """What a checkpoint may be resumed under."""
+        names = ("world_size", "per_device_train_batch_size", "gradient_accumulation_steps", "seed", "data_seed")
+        return {name: getattr(self.args, name) for name in (*names, "save_only_model")}
+
+    def _progress(self) -> dict[str, int]:
+        return {}
+
+    def _restore_progress(self, progress: dict[str, int]) -> None:
+        """`progress` is empty if the run was stopped before its first checkpoint."""
+
+    def train(self, resume_from_checkpoint: str | Path | bool | None = None, **kwargs: Any) -> Any:
+        output_dir = Path(self.args.output_dir)
+        checkpoint = find_checkpoint(resume_from_checkpoint, output_dir)
+        if wants_resume(resume_from_checkpoint):
+            progress = self.check_resumable(checkpoint) if checkpoint else {}
+            self.accelerator.wait_for_everyone()  # until all have looked at the folder
+            self._restore_progress(progress)
+            if self.args.should_save:
+                for folder in filter(is_unfinished, checkpoints_in(output_dir).values()):
+                    shutil.rmtree(folder)
+        return super().train(checkpoint and str(checkpoint), **kwargs)  # type: ignore[misc]
+
+    def check_resumable(self, checkpoint: Path) -> dict[str, int]:
+        """Returns the checkpoint's progress."""
+        manifest = read_manifest(checkpoint)
+        if manifest.settings["save_only_model"]:
+            raise UserError(f"{checkpoint} was saved with `save_only_model`, so it has no optimizer to resume.")
+        for name, value in self._run_settings().items():
+            if (saved := manifest.settings.get(name, value)) != value:
+                change = "has changed" if isinstance(value, dict) else f"was {saved}, and is now {value}"
+                raise UserError(
+                    f"Cannot resume from {checkpoint}: `{name}` {change}. Put it back, or start a new run with the "
+                    "checkpoint as `model_name_or_path`."
+                )
+        return manifest.progress
+
+    def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
+        # Resumed from its last step, the Trainer would take one more.
+        if self.state.global_step < self.state.max_steps:
+            super()._run_epoch(*args, **kwargs)  # type: ignore[misc]
+
+    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+        args, run = self.args, self._get_output_dir(trial)  # type: ignore[attr-defined]
+        folder = Path(run) / f"checkpoint-{self.state.global_step}"
+        if args.should_save:
+            begin_checkpoint(folder)
+        self.accelerator.wait_for_everyone()
+        # The Trainer would delete older checkpoints while other ranks are still writing this one.
+        limit, args.save_total_limit = args.save_total_limit, None
+        try:
+            super()._save_checkpoint(model, trial)  # type: ignore[misc]
+        finally:
+            args.save_total_limit = limit
+        self.accelerator.wait_for_everyone()
+        if args.should_save:
+            seal_checkpoint(folder, self._run_settings(), self._progress())
+            rotate_checkpoints(run, limit, self.state.best_model_checkpoint, use_mtime=True)
+
+
+class SaveBetweenGenerations(TrainerCallback):
+    """Put off a checkpoint until the rollouts in hand are used up, since later weights cannot sample them again."""
+
+    def __init__(self, used_up: Callable[[], bool]) -> None:
+        self._used_up, self._due = used_up, False
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        due = self._due or control.should_save
+        control.should_save = due and (self._used_up() or control.should_training_stop)
+        self._due = due and not control.should_save

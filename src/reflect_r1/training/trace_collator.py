@@ -1,0 +1,76 @@
+"""From SFT traces to tree passes."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from reflect_r1.backbones.base import Backbone, Tokens
+from reflect_r1.errors import VideoError
+from reflect_r1.protocol.conversation import conversation
+from reflect_r1.protocol.records import Rollout
+from reflect_r1.protocol.stages import Protocol
+from reflect_r1.training.tree_pass import plan_passes
+from reflect_r1.video.library import VideoLibrary
+from reflect_r1.video.overview import plan_overview
+
+logger = logging.getLogger(__name__)
+
+_SHRINK = 0.8
+
+
+@dataclass
+class TraceCollator:
+    """Lays traces out as the student would have seen them. `failed` and `too_long` say which it left out."""
+
+    protocol: Protocol
+    backbone: Backbone
+    library: VideoLibrary
+    max_tree_tokens: int
+    max_length: int | None = None
+
+    def __call__(self, rows: list[dict[str, str]]) -> dict[str, Any]:
+        conversations: list[Tokens] = []
+        failed = too_long = 0
+        for row in rows:
+            trace = Rollout.from_json(row["trace"])
+            try:
+                stages = self._fit(trace)
+            except VideoError as error:
+                logger.warning("Trace %s is skipped: %s", trace.question.id, error)
+                failed += 1
+                continue
+            if left_out := [name for name, tokens in stages.items() if not self._fits(tokens)]:
+                logger.warning(
+                    "Trace %s is trained without its %s: over %d tokens even with the smallest overview.",
+                    *(trace.question.id, " and ".join(left_out), self._limit),
+                )
+                too_long += 1
+            conversations += [tokens for name, tokens in stages.items() if name not in left_out]
+        passes = plan_passes(conversations, self.backbone, self.max_tree_tokens)
+        return {"passes": passes, "traces": len(rows), "failed": failed, "too_long": too_long}
+
+    @property
+    def _limit(self) -> int:
+        return min(self.max_length or self.backbone.max_tokens, self.backbone.max_tokens)
+
+    def _fits(self, tokens: Tokens) -> bool:
+        return self.backbone.length(tokens.units) <= self._limit
+
+    def _fit(self, trace: Rollout) -> dict[str, Tokens]:
+        """The stages to imitate, with the overview shrunk until all fit that can. Nothing is ever cut."""
+        clip = self.library.open(trace.question.video, trace.question.start, trace.question.end)
+        names = [name for name in self.protocol.stages if trace.stages[name].imitate]
+
+        def laid_out(budget: int) -> dict[str, Tokens]:
+            settings = self.protocol.overview.model_copy(update={"max_tokens": budget})
+            trace.overview = plan_overview(clip, settings, self.backbone.tiling)
+            return {name: self.backbone.labelled_tokens(conversation(self.protocol, trace, name)) for name in names}
+
+        budget = self.protocol.overview.max_tokens
+        stages = laid_out(budget)
+        if not all(map(self._fits, stages.values())):
+            possible = [name for name, tokens in laid_out(1).items() if self._fits(tokens)]
+            while not all(self._fits(stages[name]) for name in possible):
+                budget = max(1, int(budget * _SHRINK))
+                stages = laid_out(budget)
+        return stages
