@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from reflect_r1.backbones.attention import headless
 from reflect_r1.backbones.base import Backbone, Tokens, Unit
 from reflect_r1.protocol.conversation import conversation
 from reflect_r1.protocol.frames import Frame, Overview
@@ -74,7 +75,7 @@ def make_samples(
 
 
 def _logits(model: Any, inputs: dict[str, Tensor], keep: Tensor | int) -> Tensor:
-    model.base_model.rope_deltas = None  # Qwen would reuse the last conversation's for one with no pictures
+    headless(model).rope_deltas = None  # Qwen would reuse the last conversation's for one with no pictures
     if "second_per_grid_ts" in inputs:
         inputs = inputs | {"position_ids": model_positions(model, inputs)}
     return model(**inputs, logits_to_keep=keep, use_cache=False).logits[0].float()
@@ -82,7 +83,7 @@ def _logits(model: Any, inputs: dict[str, Tensor], keep: Tensor | int) -> Tensor
 
 def model_positions(model: Any, inputs: dict[str, Tensor]) -> Tensor:
     """Qwen2.5-VL's own positions, with one repair: transformers 5.25 resumes text inside a long video's range."""
-    positions, _ = model.base_model.get_rope_index(**inputs)
+    positions, _ = headless(model).get_rope_index(**inputs)
     kinds = inputs["mm_token_type_ids"][0]
     for after in (torch.nonzero((kinds[:-1] == 2) & (kinds[1:] != 2)) + 1).flatten():
         positions[..., after:] += positions[..., :after].max() + 1 - positions[0, 0, after]

@@ -1,15 +1,18 @@
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import tiny_models
 import yaml
-from scripts import Script, noise_video, row_of, varied_turns
+from scripts import Script, noise_video, row_of, save_adapter, varied_turns, write_lines
 
 from reflect_r1 import SDGRPOConfig, SDGRPOTrainer
 from reflect_r1.backbones.loading import load_backbone
 from reflect_r1.protocol.loading import load_protocol
 from reflect_r1.protocol.questions import Question
+from reflect_r1.synthesis.synthesize import synthesize
+from reflect_r1.synthesis.teacher import LabelTeacher
 from reflect_r1.training import tree_trainer
 from reflect_r1.video.library import VideoLibrary
 
@@ -34,6 +37,7 @@ def models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     for name in ("qwen", "qwen3", "smolvlm", "siglip"):
         getattr(tiny_models, f"save_{name}")(folder / name)
+    save_adapter(folder / "qwen", folder / "adapter")
     return folder
 
 
@@ -92,6 +96,30 @@ def questions(videos):
     return [Question(f"q{n}", it, "What falls?", ("a cup", "a pen", "a hat"), "A") for n, it in enumerate(videos)]
 
 
+@pytest.fixture(scope="session")
+def data_files(questions, protocol, tmp_path_factory):
+    """Three questions and their traces, by the script that trains on them."""
+    folder, three = tmp_path_factory.mktemp("data"), [*questions, replace(questions[0], id="q2", question="Why?")]
+    synthesize(three, protocol, LabelTeacher(protocol), folder / "traces.jsonl")
+    return {"sft": folder / "traces.jsonl", "sdgrpo": write_lines(folder / "questions.jsonl", map(row_of, three))}
+
+
+@pytest.fixture(scope="session")
+def flags(data_files, protocol_file):
+    """Flags with which a training script takes quick steps of one question, each of which moves the weights."""
+    protocol = protocol_file()
+
+    def make(script, model):
+        group = ("--num_generations", 4, "--per_device_train_batch_size", 4, "--reward_funcs", "scripts:token_sum")
+        return (
+            *("--model_name_or_path", model, "--dataset_name", data_files[script], "--protocol", protocol),
+            *(group if script == "sdgrpo" else ("--per_device_train_batch_size", 1)),
+            *("--learning_rate", 1e-2, "--logging_steps", 1, "--use_cpu", "true"),
+        )
+
+    return make
+
+
 @pytest.fixture
 def scripted(monkeypatch):
     """Has the trainer's rollouts follow a script, since a random model never writes a well-formed turn."""
@@ -103,7 +131,13 @@ def scripted(monkeypatch):
 @pytest.fixture
 def make_trainer(tmp_path, questions, protocol):
     def make(model, protocol=protocol, questions=questions, reward_funcs=(), peft_config=None, **settings):
-        defaults = {"num_generations": 4, "per_device_train_batch_size": 4, "logging_steps": 1, "save_strategy": "no"}
+        defaults = {
+            "num_generations": 4,
+            "per_device_train_batch_size": 4,
+            "use_cpu": True,
+            "logging_steps": 1,
+            "save_strategy": "no",
+        }
         args = SDGRPOConfig(**{"output_dir": str(tmp_path / "run"), **defaults, **settings})
         rows = [row_of(question) for question in questions]
         trainer = SDGRPOTrainer(

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 from PIL import Image
@@ -76,6 +77,24 @@ def noise_video(path, seed=0, frames=12, fps=2, size=(84, 56)):
     blocks = np.random.default_rng(seed).integers(0, 256, (frames, 2, 3, 3), np.uint8)
     write_video(path, [Image.fromarray(block).resize(size, Image.Resampling.NEAREST) for block in blocks], fps)
     return str(path)
+
+
+def call_with(command, *arguments):
+    command([str(argument) for argument in arguments])
+
+
+def refusal(capsys, command, *arguments):
+    """The message with which a command turns these arguments down."""
+    capsys.readouterr()
+    with pytest.raises(SystemExit) as stop:
+        call_with(command, *arguments)
+    assert stop.value.code == 2
+    return capsys.readouterr().err
+
+
+def token_sum(completion_ids, **kwargs):
+    """Tells a random model's rollouts apart, which the protocol's rewards cannot."""
+    return [sum(ids) % 7 for ids in completion_ids]
 
 
 def write_lines(path, rows):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
-from scripts import Script, row_of, varied_turns, write_lines
+from scripts import Script, call_with, refusal, row_of, varied_turns, write_lines
 
 from reflect_r1 import Reflector, load_rollouts
 from reflect_r1.cli import evaluate, train
@@ -16,17 +16,6 @@ from reflect_r1.cli.main import main
 from reflect_r1.rollout.loop import roll_out
 from reflect_r1.training.config import ReflectSFTConfig, SDGRPOConfig
 from reflect_r1.viewer.report import write_report
-
-
-def run(command, *arguments):
-    command([str(argument) for argument in arguments])
-
-
-def refusal(capsys, command, *arguments):
-    with pytest.raises(SystemExit) as stop:
-        run(command, *arguments)
-    assert stop.value.code == 2
-    return capsys.readouterr().err
 
 
 def metrics_in(folder):
@@ -47,14 +36,14 @@ def unseen(tmp_path):
 
 def test_from_questions_to_a_table(model_path, data, protocol_file, questions, tmp_path, capsys):
     protocol, steps = protocol_file(), ("--max_steps", 1, "--use_cpu", "true")
-    run(main, "data", "synthesize", data, "--protocol", protocol, "--output", tmp_path / "traces.jsonl")
+    call_with(main, "data", "synthesize", data, "--protocol", protocol, "--output", tmp_path / "traces.jsonl")
     sft = ("--model_name_or_path", model_path, "--dataset_name", tmp_path / "traces.jsonl", "--protocol", protocol)
-    run(train.sft, *sft, "--output_dir", tmp_path / "sft", *steps)
+    call_with(train.sft, *sft, "--output_dir", tmp_path / "sft", *steps)
     assert "--overwrite_output_dir" in refusal(capsys, train.sft, *sft, "--output_dir", tmp_path / "sft", *steps)
 
     recipe = tmp_path / "recipe.yaml"
-    recipe.write_text(f"dataset_name: {data}\nlearning_rate: 1e-6\nreward_funcs: [test_sdgrpo_trainer:token_sum]")
-    run(
+    recipe.write_text(f"dataset_name: {data}\nlearning_rate: 1e-6\nreward_funcs: [scripts:token_sum]")
+    call_with(
         train.sdgrpo,
         "--config",
         recipe,
@@ -68,12 +57,12 @@ def test_from_questions_to_a_table(model_path, data, protocol_file, questions, t
 
     trained = ("--data", data, "--model_name_or_path", tmp_path / "rl")
     assert "rollouts.jsonl exists" in refusal(capsys, evaluate.main, *trained, "--output_dir", tmp_path / "rl")
-    run(evaluate.main, *trained, "--benchmark", "questions", "--output_dir", tmp_path / "out")
+    call_with(evaluate.main, *trained, "--benchmark", "questions", "--output_dir", tmp_path / "out")
     assert "| intuition | verification | arbitration | ΔAcc |" in capsys.readouterr().out
     metrics = metrics_in(tmp_path / "out")
     assert (metrics["questions"], metrics["unparsed"], metrics["run"]["protocol"]["max_turn_tokens"]) == (2, 2, 6)
 
-    run(
+    call_with(
         evaluate.main, "--data", data, "--predictions", tmp_path / "out" / "predictions.jsonl", "--output_dir", tmp_path
     )
     assert metrics_in(tmp_path).items() <= metrics.items()
@@ -89,7 +78,7 @@ def test_every_question_stays_in_the_denominator(unseen, tmp_path, capsys):
         tmp_path / "p.jsonl", [row(0, "B", "A"), row(1, "", "x"), row("2", "A", "B"), row(3, "B", "?")]
     )
     arguments = ("--data", unseen, "--predictions", predictions, "--output_dir", tmp_path)
-    run(evaluate.main, *arguments)
+    call_with(evaluate.main, *arguments)
     assert metrics_in(tmp_path) == {
         **{"format_version": 1, "accuracy": 40, "questions": 5, "unparsed": 1, "failed": 1},
         **{"stages": {"first": 20, "last": 40}, "delta_accuracy": 20, "fixed": 2, "broken": 1},
@@ -131,7 +120,7 @@ def test_evaluation_needs_a_protocol_and_counts_unreadable_videos(
     data = write_lines(tmp_path / "q.jsonl", [row_of(questions[0]), row_of(questions[1]) | {"video": "gone.mp4"}])
     arguments = ("--data", data, "--model_name_or_path", qwen_path, "--output_dir", tmp_path)
     assert "stores no protocol" in refusal(capsys, evaluate.main, *arguments)
-    run(evaluate.main, *arguments, "--protocol", protocol_file())
+    call_with(evaluate.main, *arguments, "--protocol", protocol_file())
     assert (metrics_in(tmp_path)["questions"], metrics_in(tmp_path)["failed"]) == (2, 1)
 
 
@@ -140,11 +129,11 @@ def test_index_and_search(models, videos, tmp_path, capsys):
     shutil.copy(videos[0], tmp_path / "a.MP4")
     (tmp_path / "bad.mp4").write_text("no")
     with pytest.raises(SystemExit, match="2"):
-        run(main, "index", tmp_path, videos[1], *embedder)
+        call_with(main, "index", tmp_path, videos[1], *embedder)
     printed = capsys.readouterr()
     assert "Indexed 2 video(s), 24 frames" in printed.out and "bad.mp4" in printed.err
 
-    run(
+    call_with(
         main,
         "search",
         videos[0],

@@ -10,7 +10,7 @@ import yaml
 from launching import ON_CPUS, attempt, free_port, launcher, run
 from plain_recipe import relative_error
 from rank_worker import CASES, uneven_turns
-from scripts import Script, row_of, save_adapter, weights, write_lines
+from scripts import Script, row_of, weights, write_lines
 
 from reflect_r1 import load_protocol, load_rollouts
 from reflect_r1.cli import evaluate
@@ -24,9 +24,8 @@ STARTS = {"sft": "qwen", "rl": "qwen", "rl_uneven": "qwen3", "rl_lora": "adapter
 @pytest.fixture(scope="module")
 def inputs(models, protocol_file, questions, tmp_path_factory):
     folder = tmp_path_factory.mktemp("inputs")
-    for name in ("qwen", "qwen3"):
+    for name in ("qwen", "qwen3", "adapter"):
         (folder / name).symlink_to(models / name)
-    save_adapter(folder / "qwen", folder / "adapter")
     shutil.copy(protocol_file(), folder / "protocol.yaml")
     no_overview = {
         "extends": "protocol.yaml",

@@ -9,7 +9,7 @@ import torch
 from datasets import Dataset
 from peft import LoraConfig
 from plain_recipe import relative_error, take_gradient
-from scripts import Script, nudge
+from scripts import Script, nudge, token_sum
 from trl import GRPOConfig, GRPOTrainer
 
 from reflect_r1 import SDGRPOConfig, SDGRPOTrainer, load_protocol, load_rollouts
@@ -22,11 +22,6 @@ from reflect_r1.training.advantages import stage_advantages
 from reflect_r1.training.micro_batch import MicroBatch
 
 STAGES = ["intuition", "verification", "arbitration"]
-
-
-def token_sum(completion_ids, **kwargs):
-    """Tells a random model's rollouts apart, which the protocol's rewards cannot."""
-    return [sum(ids) % 7 for ids in completion_ids]
 
 
 def saved_rollouts(trainer):

@@ -3,11 +3,13 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from reflect_r1.backbones.adapters import optional_file, read_adapter
+import torch
+from peft import PeftModel
+
+from reflect_r1.backbones.adapters import optional_file, read_adapter, read_quantization
 from reflect_r1.backbones.loading import load_backbone, load_model
 from reflect_r1.errors import UserError
 from reflect_r1.protocol.loading import CHECKPOINT_FILE, load_protocol, save_protocol
-from reflect_r1.video.embedding import best_device
 
 
 def merge_adapter(name: str, output_dir: Path, dtype: str = "float32") -> None:
@@ -15,12 +17,15 @@ def merge_adapter(name: str, output_dir: Path, dtype: str = "float32") -> None:
     if output_dir.exists() and (output_dir.is_file() or any(output_dir.iterdir())):
         raise UserError(f"{output_dir} exists and is not an empty folder. Choose another place.")
     backbone = load_backbone(name)
-    if not read_adapter(name):
+    if not (adapter := read_adapter(name)):
         raise UserError(f"{name} is a whole model already, with no adapter to merge.")
-    model = load_model(name, best_device(), dtype=dtype)
-    if getattr(model, "is_quantized", False):
-        model.get_base_model().dequantize()  # or peft would round the sum to 4 bits again, and lose most of it
-    merged = model.merge_and_unload()
+    quantization = read_quantization(name)
+    base = load_model(
+        adapter.base_model_name_or_path, torch.device("cpu"), dtype=dtype, quantization_config=quantization
+    )
+    if quantization:
+        base = base.dequantize()  # or peft would round the sum to 4 bits again, and lose most of the adapter
+    merged = PeftModel.from_pretrained(base, name, torch_device="cpu").merge_and_unload()
 
     output_dir.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=output_dir.parent) as scratch:

@@ -41,6 +41,7 @@ class TreeSettings:
         """Call before TRL's checks."""
         if self.tree_attention not in KERNELS:
             raise UserError(f"`tree_attention` is {self.tree_attention!r}; choose {', '.join(KERNELS)}.")
+        refuse_changes(self, {"fsdp": "shard with DeepSpeed, as in accelerate_configs/zero3.yaml"})
         if self.use_cpu or not torch.accelerator.is_available():
             refuse_changes(self, {"tree_attention": "the other kernels train only on a GPU"})
             self.use_cpu = True  # or several processes would not join

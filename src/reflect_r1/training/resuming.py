@@ -5,9 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from peft import PeftModel
 from transformers import TrainerCallback
 from transformers.trainer_utils import rotate_checkpoints
 
+from reflect_r1.backbones.loading import load_model
 from reflect_r1.errors import UserError
 from reflect_r1.training.checkpoints import (
     begin_checkpoint,
@@ -25,6 +27,8 @@ class ResumingMixin:
 
     accelerator: Any
     args: Any
+    is_deepspeed_enabled: bool
+    model: Any
     state: Any
 
     def _run_settings(self) -> dict[str, Any]:
@@ -63,6 +67,19 @@ class ResumingMixin:
                     "checkpoint as `model_name_or_path`."
                 )
         return manifest.progress
+
+    def _load_from_checkpoint(self, checkpoint: str, model: Any = None) -> None:
+        if isinstance(self.model, PeftModel):
+            super()._load_from_checkpoint(checkpoint, model)  # type: ignore[misc]
+        else:
+            # Qwen2.5-VL is saved under other names than it has in memory. The Trainer would warn, and load nothing.
+            self.model.load_state_dict(load_model(checkpoint, dtype=self.model.dtype).state_dict())
+
+    def _load_best_model(self) -> None:
+        if self.is_deepspeed_enabled:
+            super()._load_best_model()  # type: ignore[misc]
+        else:
+            self._load_from_checkpoint(self.state.best_model_checkpoint)
 
     def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
         # Resumed from its last step, the Trainer would take one more.

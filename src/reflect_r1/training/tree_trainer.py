@@ -36,9 +36,7 @@ class TreeTrainerMixin(ResumingMixin):
     add_callback: Callable[..., None]
     callback_handler: Any
     control: Any
-    is_deepspeed_enabled: bool
     log: Callable[..., None]
-    model: Any
     model_wrapped: Any
 
     def _take_inputs(self, model: Any, args: Any, inputs: RunInputs) -> dict[str, Any]:
