@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+WITH_VLLM := .venv/vllm
+SITE := import sysconfig; print(sysconfig.get_path("purelib"))
 
-.PHONY: setup demo test test-slow lint
+.PHONY: setup demo test test-slow test-vllm lint
 
 setup: $(INSTALLED)
 
@@ -14,11 +16,25 @@ $(INSTALLED): pyproject.toml requirements.txt
 demo: setup
 	$(BIN)/reflect-r1 demo
 
+# Each worker gets one thread: the tests' models are too small to use more.
+PYTEST = OMP_NUM_THREADS=1 $(1)/python -m pytest --numprocesses auto --maxprocesses 4
+
 test: setup
-	$(BIN)/pytest
+	$(call PYTEST,$(BIN))
 
 test-slow: setup
 	$(BIN)/pytest -m slow
+
+# A second environment on top of the first: vLLM without its GPU libraries, and the transformers that it needs.
+$(WITH_VLLM)/.installed: $(INSTALLED) tests/requirements-vllm.txt
+	$(PYTHON) -m venv $(WITH_VLLM)
+	echo "import site; site.addsitedir('$$($(BIN)/python -c '$(SITE)')')" > "$$($(WITH_VLLM)/bin/python -c '$(SITE)')/base.pth"
+	$(WITH_VLLM)/bin/python -m pip install --requirement tests/requirements-vllm.txt
+	$(WITH_VLLM)/bin/python -m pip install --no-deps vllm==0.35.0
+	touch $@
+
+test-vllm: $(WITH_VLLM)/.installed
+	$(call PYTEST,$(WITH_VLLM)/bin)
 
 lint: setup
 	$(BIN)/ruff check .

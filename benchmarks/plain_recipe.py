@@ -58,6 +58,9 @@ class Sample:
     inputs: dict[str, Tensor]
     places: Tensor
 
+    def to(self, device: torch.device) -> "Sample":
+        return Sample({name: value.to(device) for name, value in self.inputs.items()}, self.places.to(device))
+
 
 def make_sample(tokens: Tokens, backbone: Backbone, store: FrameStore) -> Sample:
     ends = torch.tensor([backbone.width(unit) for unit in tokens.units]).cumsum(0)

@@ -130,19 +130,12 @@ def scripted(monkeypatch):
 
 @pytest.fixture
 def make_trainer(tmp_path, questions, protocol):
-    def make(model, protocol=protocol, questions=questions, reward_funcs=(), peft_config=None, **settings):
-        defaults = {
-            "num_generations": 4,
-            "per_device_train_batch_size": 4,
-            "use_cpu": True,
-            "logging_steps": 1,
-            "save_strategy": "no",
-        }
-        args = SDGRPOConfig(**{"output_dir": str(tmp_path / "run"), **defaults, **settings})
+    def make(model, protocol=protocol, questions=questions, reward_funcs=(), **settings):
+        adapter = {name: settings.pop(name, None) for name in ("peft_config", "quantization_config")}
+        defaults = {"num_generations": 4, "per_device_train_batch_size": 4, "logging_steps": 1, "save_strategy": "no"}
+        args = SDGRPOConfig(str(tmp_path / "run"), use_cpu=True, **defaults | settings)
         rows = [row_of(question) for question in questions]
-        trainer = SDGRPOTrainer(
-            model, reward_funcs, args=args, train_dataset=rows, protocol=protocol, peft_config=peft_config
-        )
+        trainer = SDGRPOTrainer(model, reward_funcs, args=args, train_dataset=rows, protocol=protocol, **adapter)
         trainer.current_gradient_accumulation_steps = 1  # set by `train`, which some tests do without
         trainer.model.train()
         return trainer

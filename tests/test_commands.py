@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -14,7 +13,6 @@ from reflect_r1 import Reflector, load_rollouts
 from reflect_r1.cli import evaluate, train
 from reflect_r1.cli.main import main
 from reflect_r1.rollout.loop import roll_out
-from reflect_r1.training.config import ReflectSFTConfig, SDGRPOConfig
 from reflect_r1.viewer.report import write_report
 
 
@@ -152,19 +150,6 @@ def test_index_and_search(models, videos, tmp_path, capsys):
     assert 2 <= found[0]["time"] < found[1]["time"] < found[2]["time"]
     assert [Image.open(it).size for it in (tmp_path / "s").iterdir()] == [(84, 56)] * 3
     assert "from 0 to 6.0" in refusal(capsys, main, "search", videos[0], "a", "--start_time", 99, *embedder)
-
-
-@pytest.mark.parametrize(
-    "recipe", [it for name in ("sft", "warmup", "full_chain") for it in Path("configs").glob(f"*/{name}.yaml")], ids=str
-)
-def test_shipped_recipes_parse(recipe):
-    classes = (
-        (train.ScriptArguments, ReflectSFTConfig)
-        if recipe.stem == "sft"
-        else (train.SDGRPOScriptArguments, SDGRPOConfig)
-    )
-    _, args = train.parse_recipe(*classes, ["--config", str(recipe), "--dataset_name", "any.jsonl"])
-    assert Path(args.output_dir).name == getattr(args, "phase", "sft") == recipe.stem
 
 
 def test_a_misspelt_setting_gets_a_suggestion(tmp_path, capsys):

@@ -1,6 +1,7 @@
 """Decoding and the frame store, on real video files."""
 
 import io
+import multiprocessing
 import os
 import shutil
 from fractions import Fraction
@@ -160,3 +161,9 @@ def test_the_store_keeps_to_its_size(tmp_path, monkeypatch):
         cache.put(str(number), data=np.zeros(200_000, np.uint8))
     assert sum(path.stat().st_size for path in tmp_path.rglob("*.val")) <= 3e6
     assert cache.get("0") is None and cache.get("39") is not None
+
+
+def test_a_forked_worker_decodes_after_its_parent_has(videos):
+    expected = decode_video(videos[0], 2, 100, 10_000)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(decode_video, (videos[0], 2, 100, 10_000)).get(timeout=60) == expected

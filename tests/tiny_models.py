@@ -4,7 +4,7 @@ import torch
 import transformers as tf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from reflect_r1.demo.model import QWEN_SPECIAL_TOKENS, qwen_settings, save_random_qwen
+from reflect_r1.demo.model import QWEN_PICTURE_SIZES, QWEN_SPECIAL_TOKENS, qwen_settings, save_random_qwen
 from reflect_r1.protocol.loading import BUILTIN
 
 TEXT = {
@@ -38,7 +38,7 @@ def save_qwen3(folder):
     config = tf.Qwen3VLConfig(**qwen_settings(tokenizer, {**TEXT, "head_dim": 16}, vision))
     torch.manual_seed(0)
     tf.Qwen3VLForConditionalGeneration(config).save_pretrained(folder)
-    images = tf.Qwen2VLImageProcessor(patch_size=16, image_mean=[0.5] * 3, image_std=[0.5] * 3)
+    images = tf.Qwen2VLImageProcessor(size=QWEN_PICTURE_SIZES, patch_size=16, image_mean=[0.5] * 3, image_std=[0.5] * 3)
     tf.Qwen3VLProcessor(images, tokenizer, tf.Qwen3VLVideoProcessor()).save_pretrained(folder)
 
 

@@ -21,6 +21,7 @@ QWEN_SPECIAL_TOKENS = [
     *("<|endoftext|>", "<|im_start|>", "<|im_end|>"),
     *("<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"),
 ]
+QWEN_PICTURE_SIZES = {"shortest_edge": 4 * 28**2, "longest_edge": 16_384 * 28**2}  # in pixels of area
 _WORD = "|".join(
     [
         r"</?\w+>",
@@ -48,14 +49,18 @@ def word_tokenizer(texts: Iterable[str]) -> PreTrainedTokenizerFast:
 
 def save_random_qwen(folder: Path, tokenizer: Any, text: dict[str, Any], vision: dict[str, Any], seed: int = 0) -> None:
     """Write a checkpoint with these sizes, which loads as any other Qwen2.5-VL does."""
-    config = Qwen2_5_VLConfig(
-        **qwen_settings(
-            tokenizer, text, {"fullatt_block_indexes": [vision["depth"] - 1], "tokens_per_second": 2, **vision}
-        )
-    )
     torch.manual_seed(seed)
-    Qwen2_5_VLForConditionalGeneration(config).save_pretrained(folder)
-    Qwen2_5_VLProcessor(Qwen2VLImageProcessor(), tokenizer, Qwen2VLVideoProcessor()).save_pretrained(folder)
+    Qwen2_5_VLForConditionalGeneration(qwen_config(tokenizer, text, vision)).save_pretrained(folder)
+    qwen_processor(tokenizer).save_pretrained(folder)
+
+
+def qwen_processor(tokenizer: Any) -> Any:
+    return Qwen2_5_VLProcessor(Qwen2VLImageProcessor(size=QWEN_PICTURE_SIZES), tokenizer, Qwen2VLVideoProcessor())
+
+
+def qwen_config(tokenizer: Any, text: dict[str, Any], vision: dict[str, Any]) -> Any:
+    vision = {"fullatt_block_indexes": [vision["depth"] - 1], "tokens_per_second": 2, **vision}
+    return Qwen2_5_VLConfig(**qwen_settings(tokenizer, text, vision))
 
 
 def qwen_settings(tokenizer: Any, text: dict[str, Any], vision: dict[str, Any]) -> dict[str, Any]:

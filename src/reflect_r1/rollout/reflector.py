@@ -15,7 +15,7 @@ from reflect_r1.protocol.stages import Protocol
 from reflect_r1.rollout.engine import Engine, Sampling
 from reflect_r1.rollout.loop import roll_out
 from reflect_r1.rollout.transformers_engine import TransformersEngine
-from reflect_r1.rollout.vllm_engine import VLLMEngine, VLLMSettings
+from reflect_r1.rollout.vllm_engine import VLLMEngine, VLLMSettings, check_overview_fits
 from reflect_r1.video.embedding import best_device, inference_dtype
 from reflect_r1.video.library import VideoLibrary
 
@@ -40,9 +40,9 @@ class Reflector:
         device = best_device()
         library = VideoLibrary(protocol.search, device)
         if vllm:
-            return cls(
-                protocol, VLLMEngine(vllm.start(str(name), backbone), backbone, library.store, sampling), library
-            )
+            llm = vllm.start(str(name), backbone)
+            check_overview_fits(llm, backbone, protocol)
+            return cls(protocol, VLLMEngine(llm, backbone, library.store, sampling), library)
         model = load_model(str(name), device, dtype=inference_dtype(device)).eval()
         vision = VisionEncoder(backbone, library.store)
         if device.type == "cpu":  # only there is reading features from disk much faster than computing them

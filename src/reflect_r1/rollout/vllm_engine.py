@@ -14,6 +14,7 @@ from reflect_r1.backbones.base import Backbone, Unit
 from reflect_r1.errors import UserError
 from reflect_r1.protocol.conversation import Message
 from reflect_r1.protocol.frames import Overview, Visual
+from reflect_r1.protocol.stages import Protocol
 from reflect_r1.ranks import world_size
 from reflect_r1.rollout.engine import Reply, Sampling, TurnRequest
 from reflect_r1.rollout.model_engine import ModelEngine
@@ -51,6 +52,17 @@ class VLLMSettings:
             gpu_memory_utilization=self.gpu_memory_utilization,
             max_model_len=self.max_model_length or default_model_length(backbone),
             **({"distributed_executor_backend": "external_launcher"} if world_size() > 1 else {}),
+        )
+
+
+def check_overview_fits(llm: Any, backbone: Backbone, protocol: Protocol) -> None:
+    """vLLM would refuse the first long video, which may come hours into a run."""
+    room = llm.llm_engine.input_processor.mm_encoder_cache_size
+    needed = min(protocol.overview.max_tokens, llm.llm_engine.model_config.max_model_len)
+    if backbone.tiling.fixed_tokens is None and room < needed:
+        raise UserError(
+            f"vLLM takes videos of up to {room} tokens with this checkpoint, and an overview may have {needed}. Lower "
+            "the protocol's `overview.max_tokens`, or raise the largest picture size in the checkpoint's processor."
         )
 
 

@@ -77,11 +77,7 @@ def _sft_work(inputs: RunInputs, args: Any, library: VideoLibrary, rows: list[in
     collate = TraceCollator(inputs.protocol, inputs.backbone, library, args.max_tree_tokens, args.max_length)
     size, accumulated = args.per_device_train_batch_size, args.gradient_accumulation_steps
     traces = [collate([inputs.dataset[row]]) for row in rows]
-    # Questions share next to nothing, so a batch takes as many passes as its tokens fill.
-    passes = [
-        accumulated * max(len(it["passes"]), min(size * len(it["passes"]), _passes_for(it["passes"], size, args)))
-        for it in traces
-    ]
+    passes = [_passes_per_step(it["passes"], size, args) for it in traces]
     batches = math.ceil(len(inputs.questions) / (size * args.world_size))
     return {
         "steps": _steps(args, batches, size * accumulated * args.world_size),
@@ -90,8 +86,10 @@ def _sft_work(inputs: RunInputs, args: Any, library: VideoLibrary, rows: list[in
     }
 
 
-def _passes_for(passes: Sequence[TreePass], copies: int, args: Any) -> int:
-    return math.ceil(copies * _tokens(passes) / args.max_tree_tokens)
+def _passes_per_step(passes: Sequence[TreePass], questions: int, args: Any) -> int:
+    """For batches of `questions` like this one. They share next to nothing, but small ones go in one pass."""
+    filled = math.ceil(questions * _tokens(passes) / args.max_tree_tokens)
+    return args.gradient_accumulation_steps * min(max(len(passes), filled), questions * len(passes))
 
 
 def _sdgrpo_work(inputs: RunInputs, args: Any, library: VideoLibrary, rows: list[int]) -> dict[str, str]:
@@ -119,7 +117,7 @@ def _sdgrpo_work(inputs: RunInputs, args: Any, library: VideoLibrary, rows: list
             ]
             planned = plan_passes(group, backbone, args.max_tree_tokens)
             tokens.append(_tokens(planned))
-            passes.append(accumulated * max(len(planned), _passes_for(planned, groups, args)))
+            passes.append(_passes_per_step(planned, groups, args))
             longest = max(longest, *(backbone.length(it.units) for it in group))
         lines[f"tokens per group{label}"] = f"{_figures(tokens)} {assumption}; {longest:,} in the longest conversation"
         lines[f"passes per step{label}"] = _figures(passes) + " on each process"

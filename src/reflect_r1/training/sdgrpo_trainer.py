@@ -24,7 +24,7 @@ from reflect_r1.protocol.stages import Protocol
 from reflect_r1.protocol.statistics import rollout_statistics
 from reflect_r1.rollout.engine import Engine, Sampling
 from reflect_r1.rollout.loop import roll_out
-from reflect_r1.rollout.vllm_engine import VLLMEngine, default_model_length
+from reflect_r1.rollout.vllm_engine import VLLMEngine, check_overview_fits, default_model_length
 from reflect_r1.training.advantages import stage_advantages
 from reflect_r1.training.config import SDGRPOConfig
 from reflect_r1.training.data import QuestionCollator, QuestionSource
@@ -90,6 +90,8 @@ class SDGRPOTrainer(TreeTrainerMixin, GRPOTrainer):
         self._set_up_tree()
         if self.ref_model is not None:
             enable_tree(self.ref_model)
+        if self.use_vllm:
+            check_overview_fits(self.vllm_generation.llm, self.backbone, self.protocol)
         self._rollout_log = RolloutLog(Path(args.output_dir) / ROLLOUTS_FILE if args.save_rollouts else None)
         self.add_callback(SaveBetweenGenerations(self._rollouts_used_up))
         self._wandb = WandbRollouts(list(self.protocol.stages), self.library.store)

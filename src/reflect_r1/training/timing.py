@@ -1,8 +1,8 @@
 """Where the seconds of a step go."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ class StepTimer(TrainerCallback):
     def __init__(self, record: Callable[[str, float], None], device: torch.device) -> None:
         self._record, self._device = record, device
         self._seconds: dict[str, float] = {}
-        self._part, self._since = "update", time.perf_counter()
+        self._part, self._since = "update", perf_counter()
 
     @contextmanager
     def part(self, name: str) -> Iterator[None]:
@@ -35,7 +35,7 @@ class StepTimer(TrainerCallback):
         self._restart()
 
     def _restart(self, *args: Any, **kwargs: Any) -> None:
-        self._seconds, self._since = dict.fromkeys(self._seconds, 0.0), time.perf_counter()
+        self._seconds, self._since = dict.fromkeys(self._seconds, 0.0), perf_counter()
 
     # These come between steps.
     on_epoch_begin = on_log = on_evaluate = on_save = _restart
@@ -43,7 +43,7 @@ class StepTimer(TrainerCallback):
     def _switch(self, name: str) -> None:
         if self._device.type != "cpu":
             torch.accelerator.synchronize(self._device)  # or queued kernels would count towards the next part
-        now = time.perf_counter()
+        now = perf_counter()
         self._seconds[self._part] = self._seconds.get(self._part, 0.0) + now - self._since
         self._part, self._since = name, now
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import av
 from av.container import InputContainer
+from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
 
 from reflect_r1.errors import VideoError
@@ -62,11 +63,12 @@ def decode_video(path: str | Path, fps: float, max_frames: int, max_pixels: int)
 
     pictures: list[bytes] = []
     with open_video(path) as (container, stream):
-        size = None
+        # PyAV's default scaler is shared, and in a forked data-loader worker it waits for threads that are gone.
+        size, scaler = None, VideoReformatter()
         for frame, until in _shown_frames(container, stream, timeline, times):
             size = size or _display_size(frame, stream, max_pixels)
             if (due := bisect_left(times, until - _TOLERANCE) - len(pictures)) > 0:
-                pictures += [_to_jpeg(frame, size)] * due
+                pictures += [_to_jpeg(frame, size, scaler)] * due
     if size is None:
         raise VideoError(f"{path}: no frame could be decoded.")
     return DecodedVideo(tuple(times), tuple(pictures), size, timeline.duration)
@@ -133,9 +135,9 @@ def _display_size(frame: av.VideoFrame, stream: VideoStream, max_pixels: int) ->
     return max(1, int(width * scale)), max(1, int(height * scale))
 
 
-def _to_jpeg(frame: av.VideoFrame, size: Size) -> bytes:
+def _to_jpeg(frame: av.VideoFrame, size: Size, scaler: VideoReformatter) -> bytes:
     width, height = size[::-1] if frame.rotation % 180 == 90 else size
-    picture = frame.to_image(width=width, height=height, interpolation="BICUBIC")
+    picture = scaler.reformat(frame, width, height, "rgb24", interpolation="BICUBIC").to_image()
     buffer = BytesIO()
     picture.rotate(frame.rotation, expand=True).save(buffer, "JPEG", quality=90)
     return buffer.getvalue()

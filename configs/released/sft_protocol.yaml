@@ -1,0 +1,2 @@
+extends: released
+overview: {max_frames: 60}
