@@ -26,9 +26,18 @@ def own_frame_store(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def clips():
-    folder = Path(os.environ.get("REFLECT_R1_TEST_DATA", "unset")).absolute() / "clips"
+    return real_data("clips")
+
+
+@pytest.fixture(scope="session")
+def samples():
+    return real_data("samples")
+
+
+def real_data(name):
+    folder = Path(os.environ.get("REFLECT_R1_TEST_DATA", "unset")).absolute() / name
     if not folder.is_dir():
-        pytest.skip("needs real footage: set REFLECT_R1_TEST_DATA to a folder with clips/ in it")
+        pytest.skip(f"needs real data: set REFLECT_R1_TEST_DATA to a folder with {name}/ in it")
     return folder
 
 

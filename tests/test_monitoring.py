@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -118,7 +119,7 @@ def test_wandb_gets_curves_and_rollouts_with_their_frames(qwen_path, make_traine
     assert [len(row["frames"]) for row in rows[:3]] == [2, 0, 2]
     # The pictures, and the table that points to them, wait in the client's staging folder.
     staged = {it: it.read_bytes() for it in tmp_path.rglob("*") if it.is_file()}
-    cells = [json.loads(it)["data"][0][7] for it in staged.values() if it.startswith(b"{") and b"image-file" in it]
+    cells = [json.loads(it)["data"][0][7] for it in set(staged.values()) if it.startswith(b"{") and b"image-file" in it]
     assert len(cells) == 3 and all(re.fullmatch(r"\d\.\ds", frame["caption"]) for it in cells for frame in it)
     pictures = [path for path, content in staged.items() if content.startswith(b"\xff\xd8\xff")]
     assert {Image.open(it).size for it in pictures} == {(84, 56)}
@@ -162,7 +163,7 @@ def test_a_dry_runs_figures_are_those_of_the_run(flags, qwen_path, protocol, tmp
     lines = dry_run(capsys, "sft", *settings)
     call_with(train.sft, *settings)
     totals = [0, *(log["num_tokens"] for log in history(tmp_path / "sft")[:-1])]
-    low, middle, high = sorted(after - before for before, after in zip(totals, totals[1:], strict=False))
+    low, middle, high = sorted(after - before for before, after in pairwise(totals))
     assert lines["tokens per group"].startswith(f"{middle:,.0f} ({low:,.0f} to {high:,.0f})")
 
 

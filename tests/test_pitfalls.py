@@ -140,12 +140,8 @@ def test_host_memory_stays_flat_over_ever_new_videos(
                 tracemalloc.start()
             if state.global_step in (12, 24):
                 gc.collect()
-                tensors = {
-                    it.untyped_storage().data_ptr(): it.untyped_storage().nbytes()
-                    for it in gc.get_objects()
-                    if type(it) is torch.Tensor and it.is_cpu
-                }
-                held[state.global_step] = tracemalloc.get_traced_memory()[0] + sum(tensors.values())
+                tensors = sum(it.nbytes for it in gc.get_objects() if type(it) is torch.Tensor)
+                held[state.global_step] = tracemalloc.get_traced_memory()[0] + tensors
 
     trainer = make_trainer(qwen_path, load_protocol(protocol_file(max_turn_tokens=1)), asked, max_steps=24)
     trainer.add_callback(Measure())
@@ -154,5 +150,4 @@ def test_host_memory_stays_flat_over_ever_new_videos(
     finally:
         tracemalloc.stop()
     one_video = sum(map(len, trainer.library.store.open(videos[0]).pictures))
-    print(held, one_video)
     assert (held[24] - held[12]) / 12 < one_video / 10

@@ -1,4 +1,4 @@
-"""`evaluate.py`: accuracy per stage on a question file, from a model or from saved predictions."""
+"""`evaluate.py`: accuracy per stage on a question file or a benchmark, from a model or from saved predictions."""
 
 import argparse
 import hashlib
@@ -16,10 +16,8 @@ from reflect_r1.files import refuse_overwrite, write_whole
 from reflect_r1.protocol.loading import load_protocol
 from reflect_r1.protocol.questions import Question
 from reflect_r1.ranks import joined_ranks, rank, world_size
+from reflect_r1.readers.formats import FORMATS
 from reflect_r1.readers.predictions import read_predictions
-from reflect_r1.readers.questions import read_questions
-
-BENCHMARKS = {"questions": read_questions}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -30,10 +28,11 @@ def main(argv: Sequence[str] | None = None) -> None:
         output = args.output_dir / "metrics.json"
         if not args.overwrite:
             refuse_overwrite(output, "--overwrite")
-        questions = BENCHMARKS[args.benchmark](args.data, args.video_root)
+        benchmark = FORMATS[args.benchmark]
+        questions = benchmark.read(args.data, args.video_root)
         if args.predictions:
             predictions = read_predictions(args.predictions, {question.id for question in questions})
-            metrics = score_predictions(questions, predictions, load_protocol(args.protocol or "paper"))
+            metrics = score_predictions(questions, predictions, load_protocol(args.protocol or "paper"), benchmark)
         else:
             with joined_ranks():
                 metrics = _run_model(args, questions)
@@ -60,22 +59,28 @@ def _run_model(args: argparse.Namespace, questions: list[Question]) -> dict[str,
     sampling = Sampling(args.temperature, seed=args.seed * world_size() + rank())
     vllm = VLLMSettings(args.vllm_gpu_memory_utilization, args.vllm_max_model_length) if args.use_vllm else None
     reflector = Reflector.from_pretrained(args.model_name_or_path, args.protocol, sampling, vllm)
+    files = sorted(Path(args.data).glob("*.json")) or [Path(args.data)]
     run = {
-        **{name: getattr(args, name) for name in ("model_name_or_path", "temperature", "seed", "batch_size")},
+        **{
+            name: getattr(args, name)
+            for name in ("model_name_or_path", "benchmark", "temperature", "seed", "batch_size")
+        },
         "processes": world_size(),
-        "data_sha256": hashlib.sha256(Path(args.data).read_bytes()).hexdigest(),
+        "data_sha256": hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest(),
         "versions": {
             name: version(name) for name in ("reflect-r1", "torch", "transformers", *["vllm"] * args.use_vllm)
         },
         "protocol": reflector.protocol.model_dump(mode="json"),
     }
-    return evaluate_model(reflector, questions, args.output_dir, args.batch_size) | {"run": run}
+    return evaluate_model(reflector, questions, args.output_dir, args.batch_size, FORMATS[args.benchmark]) | {
+        "run": run
+    }
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("evaluate.py", description=__doc__)
-    parser.add_argument("--benchmark", choices=BENCHMARKS, default="questions", help="the format of --data")
-    parser.add_argument("--data", required=True, help="the question file")
+    parser.add_argument("--benchmark", choices=FORMATS, default="questions", help="the format of --data")
+    parser.add_argument("--data", required=True, help="the question file, or the benchmark's")
     parser.add_argument("--output_dir", type=Path, required=True)
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--model_name_or_path", help="a checkpoint folder or Hub id")

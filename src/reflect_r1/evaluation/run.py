@@ -11,13 +11,14 @@ from reflect_r1.protocol.records import write_rollouts
 from reflect_r1.protocol.rewards import score_rollout
 from reflect_r1.protocol.statistics import rollout_statistics
 from reflect_r1.ranks import gather, rank
+from reflect_r1.readers.formats import Format
 from reflect_r1.readers.predictions import Prediction
 from reflect_r1.rollout.loop import roll_out_in_batches
 from reflect_r1.rollout.reflector import Reflector
 
 
 def evaluate_model(
-    reflector: Reflector, questions: Sequence[Question], output_dir: Path, batch_size: int
+    reflector: Reflector, questions: Sequence[Question], output_dir: Path, batch_size: int, benchmark: Format
 ) -> dict[str, Any]:
     """Write the rollouts and predictions of one run, and return its metrics. Ranks share the batches."""
     protocol, batches = reflector.protocol, []
@@ -40,7 +41,7 @@ def evaluate_model(
     so_far.unlink()
 
     searched = sum(any(record.found_frames for record in rollout.stages.values()) for rollout in rollouts)
-    return score_predictions(questions, predictions, protocol) | {
+    return score_predictions(questions, predictions, protocol, benchmark) | {
         "search_rate": 100 * searched / len(questions),
         "rollout_statistics": rollout_statistics(rollouts),
     }

@@ -21,6 +21,9 @@ def _cells(metrics: Mapping[str, Any]) -> dict[str, str]:
     cells = {name: f"{value:.1f}" for name, value in metrics.get("stages", {"accuracy": metrics["accuracy"]}).items()}
     if "delta_accuracy" in metrics:
         cells["ΔAcc"] = f"{metrics['delta_accuracy']:+.1f}"
+    cells |= {name: f"{value:.1f}" for name, value in metrics.get("groups", {}).items()}
+    if "m_avg" in metrics:
+        cells["M-Avg"] = f"{metrics['m_avg']:.1f}"
     if "search_rate" in metrics:
         cells["searched"] = f"{metrics['search_rate']:.0f}%"
     return cells | {key: str(metrics[key]) for key in ("questions", "unparsed", "failed")}

@@ -1,5 +1,6 @@
 """The question file."""
 
+import json
 import math
 import os
 import re
@@ -10,6 +11,7 @@ from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
 from reflect_r1.errors import UserError
+from reflect_r1.files import write_whole
 from reflect_r1.protocol.answers import letters_saying
 from reflect_r1.protocol.questions import Question
 from reflect_r1.readers.rows import PlacedRow, as_text, column_name, read_rows
@@ -38,6 +40,15 @@ def questions_from_rows(rows: Iterable[PlacedRow], source: str, video_root: Path
     if not questions:
         raise UserError(f"{source}: has no questions.")
     return questions
+
+
+def write_questions(questions: Iterable[Question], path: Path) -> None:
+    """As JSON Lines. Video paths are relative, so that the file and the videos can move together."""
+    with write_whole(path) as file:
+        for question in questions:
+            row = {name: getattr(question, name) for name in _COLUMNS if getattr(question, name)}
+            row["video"] = os.path.relpath(question.video, path.parent)
+            print(json.dumps(row | question.tags, ensure_ascii=False, default=str), file=file)
 
 
 def _question(row: Any, video_root: Path) -> Question:

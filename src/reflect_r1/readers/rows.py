@@ -2,7 +2,7 @@
 
 import csv
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,17 @@ def read_rows(path: str | Path, key_column: str) -> Iterator[PlacedRow]:
     if suffix == ".parquet":
         return _parquet_rows(path)
     raise UserError(f"{path}: expected a .jsonl, .json, .csv or .parquet file.")
+
+
+def converted_rows(path: str | Path, convert: Callable[[int, dict[str, Any]], Any]) -> Iterator[PlacedRow]:
+    """Rows of a published format. `convert` gets each with its number from 0, and may read any field."""
+    for number, (place, row) in enumerate(read_rows(path, "question")):
+        try:
+            yield place, convert(number, row)
+        except KeyError as error:
+            raise UserError(f"{path}, {place}: `{error.args[0]}` is missing.") from error
+        except (TypeError, ValueError) as error:
+            raise UserError(f"{path}, {place}: not a row of this format ({error}).") from error
 
 
 def column_name(name: str) -> str:
