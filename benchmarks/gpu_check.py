@@ -146,5 +146,4 @@ def _line(device: str, row: dict[str, Any]) -> str:
 
 
 if __name__ == "__main__":
-    os.environ.setdefault("CUDA_VISIBLE_DEVICES", "0")  # TRL refuses one process with several GPUs
     main()

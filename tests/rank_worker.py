@@ -14,6 +14,11 @@ from reflect_r1.training import tree_trainer
 
 # With so large an epsilon, Adam's update is proportional to the gradient, and a wrong scale shows.
 LINEAR_ADAM = {"adam_epsilon": 1e3, "learning_rate": 30.0, "lr_scheduler_type": "constant", "max_grad_norm": 1e6}
+# By default a model this small would never be sharded or released, and its gradients would fill one bucket.
+AS_IF_LARGE = {
+    **{"stage3_param_persistence_threshold": 100, "stage3_max_reuse_distance": 0, "stage3_max_live_parameters": 20_000},
+    **{"stage3_prefetch_bucket_size": 10_000, "reduce_bucket_size": 10_000, "allgather_bucket_size": 10_000},
+}
 CASES = ("sft", "rl", "rl_uneven", "rl_lora")
 
 
@@ -28,11 +33,24 @@ def by_question(id, rollout, **kwargs):
     return [attempt.index * (1 if name == "q0" else -1) for name, attempt in zip(id, rollout, strict=True)]
 
 
+def as_if_large(args):
+    if args.deepspeed_plugin:
+        for config in (args.deepspeed_plugin.deepspeed_config, args.deepspeed_plugin.hf_ds_config.config):
+            config["zero_optimization"].update(AS_IF_LARGE)
+    return args
+
+
 def make_trainer(case, inputs, output_dir, ranks):
     settings = {"output_dir": str(output_dir), "max_tree_tokens": 1200, "save_strategy": "no", "max_steps": 2}
-    settings |= {"protocol": str(inputs / "protocol.yaml"), "logging_steps": 1, "use_cpu": True, **LINEAR_ADAM}
+    settings |= {
+        "protocol": str(inputs / "protocol.yaml"),
+        "logging_steps": 1,
+        "ddp_bucket_cap_mb": 0,
+        "use_cpu": True,
+        **LINEAR_ADAM,
+    }
     if case == "sft":
-        args = ReflectSFTConfig(per_device_train_batch_size=2 // ranks, **settings)
+        args = as_if_large(ReflectSFTConfig(per_device_train_batch_size=2 // ranks, **settings))
         return ReflectSFTTrainer(str(inputs / "qwen"), args, inputs / "traces.jsonl")
     model, questions = "qwen", "two.jsonl"
     settings |= {"num_generations": 4, "per_device_train_batch_size": 8 // ranks, "shuffle_dataset": False}
@@ -45,7 +63,7 @@ def make_trainer(case, inputs, output_dir, ranks):
     else:
         model = "adapter"
     return SDGRPOTrainer(
-        str(inputs / model), by_question, args=SDGRPOConfig(**settings), train_dataset=inputs / questions
+        str(inputs / model), by_question, args=as_if_large(SDGRPOConfig(**settings)), train_dataset=inputs / questions
     )
 
 
@@ -78,6 +96,7 @@ def main(inputs, output, ranks, *cases):
             "wrapper": type(trainer.model_wrapped).__name__,
             "zero": trainer.is_deepspeed_enabled and trainer.model_wrapped.zero_optimization_stage(),
             "offload": trainer.is_deepspeed_enabled and trainer.model_wrapped.zero_cpu_offload(),
+            "sharded": sum(it.numel() == 0 for it in trainer.model.parameters()),
             "reference": getattr(trainer, "ref_model", None) is not None,
             "sampled": [tokens for it in notes["engines"] for tokens in it.tokens],
             "frames": notes["frames"],

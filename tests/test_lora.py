@@ -2,14 +2,16 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import bitsandbytes
 import pytest
 import torch
 from peft import LoraConfig
 from plain_recipe import log_probs, make_samples
-from scripts import Script, call_with, refusal, varied_turns
-from transformers import AutoModelForImageTextToText, AutoProcessor
+from scripts import Script, call_with, refusal, token_sum, varied_turns
+from torch.nn.utils import parameters_to_vector
+from transformers import AutoModelForImageTextToText, AutoProcessor, BitsAndBytesConfig
 
 from reflect_r1 import Reflector, load_protocol
 from reflect_r1.backbones.loading import load_backbone, load_model
@@ -77,6 +79,19 @@ def test_an_adapter_opens_from_another_folder_and_names_a_base_that_moved(flags,
     shutil.rmtree(tmp_path / "base")
     with pytest.raises(UserError, match=r"the base in .*adapter_config\.json"):
         load_backbone(str(tmp_path / "sft"))
+
+
+def test_qlora_in_bfloat16_keeps_updates_too_small_for_that_type(qwen_path, make_trainer, protocol_file):
+    protocol = load_protocol(protocol_file(prompts=str(Path("configs/demo/prompts.yaml").absolute())))
+    trainer = make_trainer(
+        qwen_path, protocol, reward_funcs=token_sum, peft_config=LoraConfig(init_lora_weights=False),
+        quantization_config=BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_compute_dtype="bfloat16"),
+        model_init_kwargs={"dtype": "bfloat16"}, bf16=True, max_steps=1, learning_rate=1e-6,
+    )  # fmt: skip
+    trained = [it for it in trainer.model.parameters() if it.requires_grad]
+    before = parameters_to_vector(trained).detach()
+    trainer.train()
+    assert (parameters_to_vector(trained) != before).float().mean() > 0.9
 
 
 def test_a_frozen_tower_gets_no_adapter(qwen_path, make_trainer, tmp_path):

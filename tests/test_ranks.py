@@ -85,6 +85,7 @@ def test_two_ranks_make_the_updates_of_one(inputs, alone, tmp_path, config, wrap
     run(*launcher(config), "tests/rank_worker.py", inputs, tmp_path, 2, *CASES)
     for case in CASES:
         assert [facts(tmp_path, case)[key] for key in ("wrapper", "zero", "offload")] == [wrapper, zero, offload]
+        assert (facts(tmp_path, case)["sharded"] > 20) == (zero == 3)
         assert_same_as_alone(tmp_path, alone, inputs, case)
 
 

@@ -35,7 +35,7 @@ def save_qwen(folder):
 def save_qwen3(folder):
     tokenizer = byte_tokenizer(QWEN_SPECIAL_TOKENS, eos_token="<|im_end|>")
     vision = {**QWEN_VISION, "deepstack_visual_indexes": [0, 1], "num_position_embeddings": 16}
-    config = tf.Qwen3VLConfig(**qwen_settings(tokenizer, {**TEXT, "head_dim": 16}, vision))
+    config = tf.Qwen3VLConfig(**qwen_settings(tokenizer, {**TEXT, "head_dim": 16}, vision), tie_word_embeddings=True)
     torch.manual_seed(0)
     tf.Qwen3VLForConditionalGeneration(config).save_pretrained(folder)
     images = tf.Qwen2VLImageProcessor(size=QWEN_PICTURE_SIZES, patch_size=16, image_mean=[0.5] * 3, image_std=[0.5] * 3)

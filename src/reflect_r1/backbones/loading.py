@@ -48,7 +48,9 @@ def load_model(name: str, device: torch.device | None = None, trainable: bool = 
             kwargs["quantization_config"] = kwargs.get("quantization_config") or read_quantization(name)
             base = load_model(adapter.base_model_name_or_path, device, **kwargs)
             widen = not is_deepspeed_zero3_enabled()  # ZeRO-3 gathers parameters of one type only
-            return PeftModel.from_pretrained(base, name, is_trainable=trainable, autocast_adapter_dtype=widen)
+            return PeftModel.from_pretrained(
+                base, name, is_trainable=trainable, autocast_adapter_dtype=widen, torch_device="cpu"
+            )
         if device:
             kwargs["device_map"] = {"": device}
         return _keep_4bit_layout(AutoModelForImageTextToText.from_pretrained(name, **kwargs))

@@ -53,7 +53,16 @@ def model_arguments(model: Any, args: Any, peft_config: Any, quantization_config
     if quantization_config or read_adapter(model):
         options = {"dtype": "float32", **(args.model_init_kwargs or {}), "quantization_config": quantization_config}
         model = load_model(model, args.device if quantization_config else None, trainable=True, **options)
+        args.model_init_kwargs = None  # used up; TRL would warn that they are ignored
     return {"model": model, "peft_config": peft_config}
+
+
+def widen_adapter(model: Any) -> None:
+    """Undo TRL's cast of a QLoRA adapter to bfloat16, in which most of RL's small updates round to nothing."""
+    if getattr(model, "is_quantized", False):
+        for parameter in model.parameters():
+            if parameter.requires_grad:
+                parameter.data = parameter.data.float()
 
 
 def finish_adapter(model: Any, folder: Path) -> None:

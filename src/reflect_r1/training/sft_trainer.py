@@ -1,5 +1,6 @@
 """The cold start: supervised fine-tuning on traces of all stages."""
 
+import copy
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -46,7 +47,7 @@ class ReflectSFTTrainer(TreeTrainerMixin, SFTTrainer):
         inputs = read_inputs(
             model, args, train_dataset, eval_dataset, processing_class, protocol, peft_config, quantization_config
         )
-        arguments = self._take_inputs(model, args, inputs)
+        arguments = self._take_inputs(model, copy.copy(args), inputs)
         collator = TraceCollator(self.protocol, self.backbone, self.library, args.max_tree_tokens, args.max_length)
         super().__init__(**arguments, data_collator=collator, **kwargs)
         self._set_up_tree()

@@ -21,7 +21,7 @@ from reflect_r1.rollout.engine import Engine, Sampling
 from reflect_r1.rollout.loop import roll_out_in_batches
 from reflect_r1.rollout.transformers_engine import TransformersEngine
 from reflect_r1.training.data import QuestionSource, checked_questions
-from reflect_r1.training.lora import finish_adapter, model_arguments
+from reflect_r1.training.lora import finish_adapter, model_arguments, widen_adapter
 from reflect_r1.training.resuming import ResumingMixin
 from reflect_r1.training.run_inputs import RunInputs
 from reflect_r1.training.timing import StepTimer
@@ -42,6 +42,10 @@ class TreeTrainerMixin(ResumingMixin):
     def _take_inputs(self, model: Any, args: Any, inputs: RunInputs) -> dict[str, Any]:
         """Call before TRL's constructor. Returns arguments for it."""
         self.backbone, self.protocol, self.eval_questions = inputs.backbone, inputs.protocol, inputs.eval_questions
+        # One process trains on one GPU. With more in sight, TRL would spread the model over them, or refuse.
+        args._n_gpu = min(args.n_gpu, 1)
+        if isinstance(model, str):
+            args.model_init_kwargs = {"device_map": None, **(args.model_init_kwargs or {})}
         self.library = VideoLibrary(self.protocol.search, args.device)
         ids = xxh3_64_hexdigest("\n".join(question.id for question in inputs.questions).encode())
         self._data_identity = {"rows": len(inputs.questions), "ids": ids}
@@ -57,6 +61,7 @@ class TreeTrainerMixin(ResumingMixin):
         """Call after TRL's constructor."""
         self.vision = VisionEncoder(self.backbone, self.library.store)
         enable_tree(self.model)
+        widen_adapter(self.model)
         if self.args.freeze_vision_tower:
             tower = self.backbone.vision_modules(headless(self.model))
             # peft makes all of an adapter trainable again whenever TRL switches to the reference and back.

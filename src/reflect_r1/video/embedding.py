@@ -20,7 +20,11 @@ _VECTORS_IN_MEMORY = 8192
 
 
 def best_device() -> torch.device:
-    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    """This rank's own. The index matters: the threads that load weights would take a bare "cuda" for the first GPU."""
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if accelerator is None:
+        return torch.device("cpu")
+    return torch.device(accelerator.type, torch.accelerator.current_device_index())
 
 
 def inference_dtype(device: torch.device) -> torch.dtype:
