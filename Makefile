@@ -34,6 +34,7 @@ $(WITH_VLLM)/.installed: $(INSTALLED) tests/requirements-vllm.txt
 	touch $@
 
 test-vllm: $(WITH_VLLM)/.installed
+	$(WITH_VLLM)/bin/python -c 'from vllm import LLM'  # or its tests would only skip
 	$(call PYTEST,$(WITH_VLLM)/bin)
 
 lint: setup

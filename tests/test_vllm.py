@@ -17,6 +17,7 @@ from reflect_r1.backbones.loading import load_backbone, load_model
 from reflect_r1.backbones.tree import PrefixTree
 from reflect_r1.backbones.vision import VisionEncoder
 from reflect_r1.cli import evaluate
+from reflect_r1.demo.model import QWEN_PICTURE_SIZES
 from reflect_r1.errors import UserError
 from reflect_r1.protocol.conversation import Message
 from reflect_r1.protocol.frames import Frame, Overview
@@ -105,10 +106,11 @@ def test_a_prompt_that_vllm_lays_out_differently_stops_the_run(
         roll_out(questions[:1], protocol, engine, library)
 
 
-def test_an_overview_too_large_for_vllm_is_refused_at_the_start(qwen_path, make_trainer, protocol_file):
-    with pytest.raises(UserError, match=r"videos of up to \d+ tokens .* may have 40000"):
-        protocol = load_protocol(protocol_file(overview={"max_tokens": 40_000}))
-        make_trainer(qwen_path, protocol, use_vllm=True)
+def test_an_overview_too_large_for_vllm_is_refused_at_the_start(qwen_path, make_trainer, tmp_path):
+    config = shutil.copytree(qwen_path, tmp_path / "small_pictures") / "processor_config.json"
+    config.write_text(config.read_text().replace(str(QWEN_PICTURE_SIZES["longest_edge"]), "100000"))
+    with pytest.raises(UserError, match=r"videos of up to \d+ tokens .* may have 10240"):
+        make_trainer(str(config.parent), use_vllm=True)
 
 
 def test_sampling_is_seeded_varied_and_free_of_placeholders(make_engine, qwen_path, protocol, library, questions):
