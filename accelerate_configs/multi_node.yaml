@@ -11,6 +11,5 @@ mixed_precision: bf16
 deepspeed_config:
   deepspeed_multinode_launcher: standard
   zero_stage: 3
-  zero3_save_16bit_model: true  # gathers the weights, so that the saved model loads without DeepSpeed
   gradient_accumulation_steps: auto
   gradient_clipping: auto

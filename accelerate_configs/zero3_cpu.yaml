@@ -5,6 +5,5 @@ num_processes: 2
 mixed_precision: "no"
 deepspeed_config:
   zero_stage: 3
-  zero3_save_16bit_model: true  # gathers the weights, so that the saved model loads without DeepSpeed
   gradient_accumulation_steps: auto
   gradient_clipping: auto

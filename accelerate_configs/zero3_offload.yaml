@@ -7,6 +7,5 @@ deepspeed_config:
   zero_stage: 3
   offload_optimizer_device: cpu
   offload_param_device: cpu
-  zero3_save_16bit_model: true  # gathers the weights, so that the saved model loads without DeepSpeed
   gradient_accumulation_steps: auto
   gradient_clipping: auto

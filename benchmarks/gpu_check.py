@@ -13,6 +13,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -24,19 +25,23 @@ from torch import Tensor
 from transformers import AutoModelForImageTextToText
 
 from reflect_r1 import SDGRPOConfig, SDGRPOTrainer
+from reflect_r1.backbones.families.qwen2_5_vl import Qwen25VL
 from reflect_r1.backbones.kernels import KERNELS
 from reflect_r1.demo.model import qwen_config, qwen_processor
+from reflect_r1.protocol.questions import Question
+from reflect_r1.protocol.records import Rollout
 from reflect_r1.training.advantages import stage_advantages
+from reflect_r1.video.store import FrameStore
 
 _TOLERANCE = 0.1  # rounding in bfloat16 gives a few percent, and wrong attention gives about 1
 _STEP_TURN_TOKENS = 32  # a random model never ends a turn by itself
 
 
 def check(name: str, kernels: list[str], max_tree_tokens: int, folder: Path) -> list[dict[str, Any]]:
-    trainer, rollouts = _make_trainer(name, max_tree_tokens, folder)
-    model, device, backbone = trainer.model, trainer.args.device, trainer.backbone
+    rollouts, samples = _group(shape.SHAPES[name][2], folder)
+    trainer = _make_trainer(name, rollouts[0].question, max_tree_tokens, folder)
+    model, device = trainer.model, trainer.args.device
     advantages = stage_advantages(torch.randn(len(trainer.betas), len(rollouts)))
-    samples = plain_recipe.make_samples(rollouts, trainer.protocol, backbone, trainer.library.store)
 
     def plain(count: int | None = None) -> None:
         on_device = [[sample.to(device) for sample in stage[:count]] for stage in samples]
@@ -67,10 +72,17 @@ def check(name: str, kernels: list[str], max_tree_tokens: int, folder: Path) -> 
     return [{"shape": name, **row} for row in rows]
 
 
-def _make_trainer(name: str, max_tree_tokens: int, folder: Path) -> tuple[SDGRPOTrainer, list[Any]]:
+@lru_cache(1)  # 3B and 7B take the same pixels, which are slow to prepare
+def _group(lengths: shape.Lengths, folder: Path) -> tuple[list[Rollout], list[list[plain_recipe.Sample]]]:
+    tokenizer, protocol = shape.make_tokenizer(), shape.make_protocol(lengths)
+    backbone = Qwen25VL(qwen_processor(tokenizer), qwen_config(tokenizer, *shape.SHAPES["7B"][:2]))
+    rollouts = shape.make_group(folder, tokenizer.eos_token_id, lengths)
+    return rollouts, plain_recipe.make_samples(rollouts, protocol, backbone, FrameStore(protocol.search))
+
+
+def _make_trainer(name: str, question: Question, max_tree_tokens: int, folder: Path) -> SDGRPOTrainer:
     text, vision, lengths = shape.SHAPES[name]
     tokenizer, protocol = shape.make_tokenizer(), shape.make_protocol(lengths)
-    rollouts = shape.make_group(folder, tokenizer.eos_token_id, lengths)
     args = SDGRPOConfig(
         str(folder / "run"),
         **{"beta": 0.0, "bf16": False, "optim": "sgd"},  # a second model and Adam would not fit beside 7B on one GPU
@@ -84,13 +96,13 @@ def _make_trainer(name: str, max_tree_tokens: int, folder: Path) -> tuple[SDGRPO
         model,
         lambda rollout, **columns: [it.index for it in rollout],  # a random model earns none of the protocol's rewards
         args=args,
-        train_dataset=[vars(rollouts[0].question) | {"options": None}],
+        train_dataset=[vars(question) | {"options": None}],
         processing_class=qwen_processor(tokenizer),
         protocol=protocol.model_copy(update={"max_turn_tokens": min(_STEP_TURN_TOKENS, lengths.turn_tokens)}),
     )
     trainer.ref_model, trainer.current_gradient_accumulation_steps = model, 1  # so the reference pass is timed too
     model.train().activation_checkpointing_enable({"use_reentrant": False})
-    return trainer, rollouts
+    return trainer
 
 
 def _measure(work: Callable[[], Any], model: Any) -> dict[str, float]:
@@ -128,14 +140,15 @@ def main(argv: list[str] | None = None) -> None:
         parser.error("there is no GPU here. `--shapes tiny --kernels sdpa` tries this script on a CPU")
 
     device, passed = torch.cuda.get_device_name() if torch.cuda.is_available() else "cpu", True
-    for name in args.shapes:
-        with TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
-            os.environ["REFLECT_R1_CACHE"] = str(Path(folder) / "cache")
-            rows = check(name, args.kernels, args.max_tree_tokens, Path(folder))
-        gc.collect()  # a trainer is full of cycles, and the next shape needs its memory
-        for row in rows:
-            passed &= row["ok"]
-            print(json.dumps({"device": device, **row}) if args.json else _line(device, row), flush=True)
+    with TemporaryDirectory() as folder:
+        os.environ["REFLECT_R1_CACHE"] = str(Path(folder) / "cache")
+        for name in args.shapes:
+            with redirect_stdout(sys.stderr):
+                rows = check(name, args.kernels, args.max_tree_tokens, Path(folder))
+            gc.collect()  # a trainer is full of cycles, and the next shape needs its memory
+            for row in rows:
+                passed &= row["ok"]
+                print(json.dumps({"device": device, **row}) if args.json else _line(device, row), flush=True)
     raise SystemExit(0 if passed else 1)
 
 

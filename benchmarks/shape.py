@@ -44,7 +44,11 @@ _TINY = Lengths(turn_tokens=4, frame_size=(28, 28), overview_frames=2, group_siz
 SHAPES = {
     "tiny": (_text(2, 64, 64, 2, 1, 2700) | {"initializer_range": 0.1}, _vision(1, 32, 32, 2), _TINY),
     "eighth": (_text(4, 448, 2368, 7, 1, 2700), _vision(4, 160, 428, 2), EIGHTH),
-    "3B": (_text(36, 2048, 11_008, 16, 2, 151_936), _vision(32, 1280, 3420, 16), _PAPER),
+    "3B": (
+        _text(36, 2048, 11_008, 16, 2, 151_936) | {"tie_word_embeddings": True},
+        _vision(32, 1280, 3420, 16),
+        _PAPER,
+    ),
     "7B": (_text(28, 3584, 18_944, 28, 4, 152_064), _vision(32, 1280, 3420, 16), _PAPER),
 }
 _FRAMES_PER_SEARCH = 8

@@ -9,9 +9,10 @@ import pytest
 from PIL import Image
 from scripts import Script, call_with, refusal, row_of, varied_turns, write_lines
 
-from reflect_r1 import Reflector, load_rollouts
+from reflect_r1 import Reflector, SDGRPOConfig, load_rollouts
 from reflect_r1.cli import evaluate, train
 from reflect_r1.cli.main import main
+from reflect_r1.cli.recipes import SDGRPOScriptArguments, parse_recipe
 from reflect_r1.rollout.loop import roll_out
 from reflect_r1.viewer.report import write_report
 
@@ -156,6 +157,19 @@ def test_a_misspelt_setting_gets_a_suggestion(tmp_path, capsys):
     (tmp_path / "r.yaml").write_text("lerning_rate: 1e-6")
     message = refusal(capsys, train.sdgrpo, "--config", tmp_path / "r.yaml")
     assert "r.yaml: unknown setting `lerning_rate`. Did you mean `learning_rate`?" in message
+
+
+def test_a_recipes_values_are_read_as_their_flags_would_be(tmp_path, capsys):
+    recipe = tmp_path / "r.yaml"
+    typed = "model_name_or_path: m\ndataset_name: q.csv\ndataset_samples: 100\nreward_funcs: a:b\nreport_to: none\n"
+    recipe.write_text(
+        typed + "resume_from_checkpoint: true\nsave_strategy: no\nlora_target_modules: all-linear\nuse_peft: yes"
+    )
+    script, args = parse_recipe(SDGRPOScriptArguments, SDGRPOConfig, ["--config", str(recipe)])
+    assert (script.dataset_name, script.reward_funcs, args.dataset_samples) == (["q.csv"], ["a:b"], [100])
+    assert (args.report_to, args.save_strategy, script.lora_target_modules) == ([], "no", "all-linear")
+    recipe.write_text(typed + "dtype: bf16")
+    assert "r.yaml: `dtype` is 'bf16'; choose from" in refusal(capsys, train.sdgrpo, "--config", recipe)
 
 
 def test_the_report_shows_frames_and_keeps_text_as_text(protocol, library, questions, tmp_path):

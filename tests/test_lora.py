@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import bitsandbytes
 import pytest
@@ -19,6 +20,7 @@ from reflect_r1.cli import train
 from reflect_r1.cli.main import main
 from reflect_r1.errors import UserError
 from reflect_r1.rollout.loop import roll_out
+from reflect_r1.training.lora import plan_adapter
 
 QLORA = ("--load_in_4bit", "true")
 
@@ -101,6 +103,12 @@ def test_a_frozen_tower_gets_no_adapter(qwen_path, make_trainer, tmp_path):
     make_trainer(qwen_path, peft_config=config).save_model(str(tmp_path / "in_tower"))
     with pytest.raises(UserError, match="layers in the tower"):
         make_trainer(str(tmp_path / "in_tower"), freeze_vision_tower=True)
+
+
+def test_qlora_under_zero3_is_refused(qwen_path):
+    args = SimpleNamespace(freeze_vision_tower=False, deepspeed_plugin=SimpleNamespace(zero_stage=3))
+    with pytest.raises(UserError, match="ZeRO-3 cannot shard"):
+        plan_adapter(qwen_path, load_backbone(qwen_path), args, LoraConfig(), BitsAndBytesConfig(load_in_4bit=True))
 
 
 def test_settings_that_would_be_ignored_or_do_harm_are_refused(flags, models, tmp_path, capsys):

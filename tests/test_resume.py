@@ -126,6 +126,8 @@ def test_what_would_make_it_another_run_is_refused(rl, protocol_file, tmp_path, 
     before = (run_dir / "rollouts.jsonl").read_text()
     for change, message in [
         (("--seed", 1), "`seed` was 42, and is now 1"),
+        (("--learning_rate", 1), "`learning_rate` was 0.01"),  # the optimizer's own would be used
+        (("--sync_ref_model",), "do not hold the reference"),
         (("--phase", "warmup"), "`phase` was full_chain"),
         (("--dataset_samples", 2), "`dataset_name` has changed"),
         (("--protocol", protocol_file("released")), "`protocol` has changed"),

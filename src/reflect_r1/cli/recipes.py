@@ -47,14 +47,37 @@ class SDGRPOScriptArguments(ScriptArguments):
     reward_funcs: list[str] = field(default_factory=list, metadata={"help": "Import paths of more reward functions."})
 
 
+class _RecipeParser(TrlParser):
+    """TRL makes a recipe's values the defaults of the flags, and argparse checks no default."""
+
+    recipe = ""
+
+    def set_defaults_with_config(self, **values: Any) -> list[str]:
+        flags = {action.dest: action for action in self._actions}
+        for name, value in values.items():
+            if name not in flags:
+                hint = "".join(f" Did you mean `{it}`?" for it in get_close_matches(name, flags, n=1))
+                raise UserError(f"{self.recipe}: unknown setting `{name}`.{hint}")
+            flag = flags[name]
+            if value is False and "no" in (flag.choices or ()):
+                value = values[name] = "no"  # YAML reads a bare no as false
+            if flag.choices and value is not None and value not in flag.choices:
+                choices = ", ".join(f'"{it}"' for it in flag.choices if isinstance(it, str))
+                raise UserError(f"{self.recipe}: `{name}` is {value!r}; choose from {choices}.")
+            if flag.nargs == "+" and value is not None and not isinstance(value, list):
+                values[name] = [value]
+        return super().set_defaults_with_config(**values)
+
+
 def parse_recipe(script_class: Any, config_class: Any, argv: Sequence[str] | None) -> tuple[Any, Any]:
     argv = list(sys.argv[1:] if argv is None else argv)
-    known = [setting.name for settings in (script_class, config_class) for setting in fields(settings)]
+    parser = _RecipeParser((script_class, config_class))
     for flag, recipe in pairwise(argv):
-        if flag == "--config" and (unknown := [str(key) for key in read_yaml(recipe) if key not in (*known, "env")]):
-            hint = "".join(f" Did you mean `{name}`?" for name in get_close_matches(unknown[0], known, n=1))
-            raise UserError(f"{recipe}: unknown setting `{unknown[0]}`.{hint}")
+        if flag == "--config":
+            parser.recipe = recipe
+            if not all(isinstance(key, str) for key in read_yaml(recipe)):  # it also names a file that is not YAML
+                raise UserError(f"{recipe}: expected `name: value` lines.")
     try:
-        return TrlParser((script_class, config_class)).parse_args_and_config(argv)
+        return parser.parse_args_and_config(argv)
     except ValueError as error:  # the libraries' own checks of their settings
         raise UserError(str(error)) from error

@@ -34,7 +34,7 @@ class ResumingMixin:
     def _run_settings(self) -> dict[str, Any]:
         """What a checkpoint may be resumed under."""
         names = ("world_size", "per_device_train_batch_size", "gradient_accumulation_steps", "seed", "data_seed")
-        return {name: getattr(self.args, name) for name in (*names, "save_only_model")}
+        return {name: getattr(self.args, name) for name in (*names, "learning_rate", "save_only_model")}
 
     def _progress(self) -> dict[str, int]:
         return {}

@@ -13,7 +13,7 @@ from xxhash import xxh3_64_hexdigest
 from reflect_r1.backbones.attention import enable_tree, headless
 from reflect_r1.backbones.vision import VisionEncoder
 from reflect_r1.errors import UserError
-from reflect_r1.protocol.loading import save_protocol
+from reflect_r1.protocol.loading import CHECKPOINT_FILE, load_protocol, save_protocol
 from reflect_r1.protocol.rewards import score_rollout
 from reflect_r1.protocol.statistics import rollout_statistics
 from reflect_r1.ranks import gather
@@ -27,6 +27,8 @@ from reflect_r1.training.run_inputs import RunInputs
 from reflect_r1.training.timing import StepTimer
 from reflect_r1.training.tree_pass import TreePass, empty_pass
 from reflect_r1.video.library import VideoLibrary
+
+_GATHER_ON_SAVE = "stage3_gather_16bit_weights_on_model_save"
 
 
 class TreeTrainerMixin(ResumingMixin):
@@ -46,6 +48,8 @@ class TreeTrainerMixin(ResumingMixin):
         args._n_gpu = min(args.n_gpu, 1)
         if isinstance(model, str):
             args.model_init_kwargs = {"device_map": None, **(args.model_init_kwargs or {})}
+        if args.deepspeed_plugin:  # without this, ZeRO-3 saves only shards, which no later phase can load
+            args.deepspeed_plugin.deepspeed_config["zero_optimization"][_GATHER_ON_SAVE] = True
         self.library = VideoLibrary(self.protocol.search, args.device)
         ids = xxh3_64_hexdigest("\n".join(question.id for question in inputs.questions).encode())
         self._data_identity = {"rows": len(inputs.questions), "ids": ids}
@@ -146,11 +150,18 @@ class TreeTrainerMixin(ResumingMixin):
         adapter = getattr(self.model, "peft_config", {}).get("default")
         return super()._run_settings() | {
             "dataset_name": self._data_identity,
-            "protocol": self.protocol.model_dump(mode="json"),
             "freeze_vision_tower": self.args.freeze_vision_tower,
             "lora_r": getattr(adapter, "r", None),
             "zero_stage": getattr(self.args.deepspeed_plugin, "zero_stage", None),
         }
+
+    def check_resumable(self, checkpoint: Path) -> dict[str, int]:
+        progress = super().check_resumable(checkpoint)
+        if load_protocol(checkpoint / CHECKPOINT_FILE) != self.protocol:
+            raise UserError(f"Cannot resume from {checkpoint}: `protocol` has changed from its {CHECKPOINT_FILE}.")
+        if getattr(self.args, "sync_ref_model", False):
+            raise UserError("A run with `sync_ref_model` cannot be resumed: checkpoints do not hold the reference.")
+        return progress
 
     def _send_telemetry(self) -> None:
         """TRL reports each run's model family and hardware to the Hub. We send nothing that was not asked for."""
