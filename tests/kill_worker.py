@@ -11,8 +11,8 @@ from reflect_r1.cli import train
 from reflect_r1.training.tree_trainer import TreeTrainerMixin
 
 MOMENTS = {
-    "mid_step": (TreeTrainerMixin, "_sum_over_passes", 3),  # rollouts are written, and the update is not made
-    "mid_save": (Trainer, "_save_rng_state", 4),  # weights and optimizer are written
+    "mid_step": (TreeTrainerMixin, "_sum_over_passes", 5),  # rollouts are written, and the update is not made
+    "mid_save": (Trainer, "_save_rng_state", 6),  # weights and optimizer are written
 }
 
 

@@ -155,15 +155,16 @@ def test_a_checkpoint_without_an_optimizer_is_refused(rl, tmp_path, capsys):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("script", "config", "ranks"), [("sft", "single_gpu", 1), ("sdgrpo", "zero3", 2)])
-def test_sigkill_in_mid_step_and_in_mid_save(flags, qwen_path, tmp_path, script, config, ranks):
-    settings = (*flags(script, qwen_path), "--max_steps", 6, "--save_steps", 2, "--save_total_limit", 1)
+def test_sigkill_in_mid_step_and_in_mid_save(flags, qwen_path, data_files, tmp_path, script, config, ranks):
+    settings = (*flags(script, qwen_path), "--max_steps", 7, "--save_steps", 2, "--save_total_limit", 1)
+    settings += ("--dataset_name", *[data_files[script]] * ranks)  # so that step 4 is within the second epoch
 
     def command(moment, folder):
         worker = ("tests/kill_worker.py", script, moment, *settings, "--output_dir", tmp_path / folder)
         return (*launcher(config, ranks), *worker, "--resume_from_checkpoint")
 
     run(*command("never", "unbroken"))
-    for moment, left in (("mid_step", [2]), ("mid_save", [2, 4])):
+    for moment, left in (("mid_step", [4]), ("mid_save", [4, 6])):
         killed = attempt(*command(moment, "broken"))
         assert killed.returncode and "SIGKILL" in killed.stderr, killed.stderr[-3000:]
         assert list(checkpoints_in(tmp_path / "broken")) == left

@@ -82,6 +82,8 @@ class ResumingMixin:
             self._load_from_checkpoint(self.state.best_model_checkpoint)
 
     def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
+        # The Trainer does this only after skipping batches, when on several ranks it no longer reaches TRL's sampler.
+        kwargs["train_dataloader"].set_epoch(kwargs["epoch"])
         # Resumed from its last step, the Trainer would take one more.
         if self.state.global_step < self.state.max_steps:
             super()._run_epoch(*args, **kwargs)  # type: ignore[misc]
