@@ -16,14 +16,14 @@ $(INSTALLED): pyproject.toml requirements.txt
 demo: setup
 	$(BIN)/reflect-r1 demo
 
-# Each worker gets one thread: the tests' models are too small to use more.
+# One thread for each worker keeps the cores busier than one worker with all of them.
 PYTEST = OMP_NUM_THREADS=1 $(1)/python -m pytest --numprocesses auto --maxprocesses 4
 
 test: setup
 	$(call PYTEST,$(BIN))
 
 test-slow: setup
-	$(BIN)/pytest -m slow
+	$(call PYTEST,$(BIN)) -m slow --dist loadfile
 
 # A second environment on top of the first: vLLM without its GPU libraries, and the transformers that it needs.
 $(WITH_VLLM)/.installed: $(INSTALLED) tests/requirements-vllm.txt
