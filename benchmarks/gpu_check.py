@@ -9,10 +9,8 @@ import gc
 import json
 import math
 import os
-import sys
 import time
 from collections.abc import Callable
-from contextlib import redirect_stdout
 from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -27,6 +25,7 @@ from transformers import AutoModelForImageTextToText
 from reflect_r1 import SDGRPOConfig, SDGRPOTrainer
 from reflect_r1.backbones.families.qwen2_5_vl import Qwen25VL
 from reflect_r1.backbones.kernels import KERNELS
+from reflect_r1.cli.running import progress_to_stderr
 from reflect_r1.demo.model import qwen_config, qwen_processor
 from reflect_r1.protocol.questions import Question
 from reflect_r1.protocol.records import Rollout
@@ -143,7 +142,7 @@ def main(argv: list[str] | None = None) -> None:
     with TemporaryDirectory() as folder:
         os.environ["REFLECT_R1_CACHE"] = str(Path(folder) / "cache")
         for name in args.shapes:
-            with redirect_stdout(sys.stderr):
+            with progress_to_stderr():
                 rows = check(name, args.kernels, args.max_tree_tokens, Path(folder))
             gc.collect()  # a trainer is full of cycles, and the next shape needs its memory
             for row in rows:

@@ -22,7 +22,7 @@ def started(*command, **environment):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        env=os.environ | ON_CPUS | environment,
+        env={name: value for name, value in (os.environ | ON_CPUS | environment).items() if value is not None},
     )
     try:
         yield process

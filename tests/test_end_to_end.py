@@ -13,7 +13,8 @@ pytestmark = pytest.mark.slow
 
 
 def test_the_short_demo_and_the_notebook(tmp_path, capsys):
-    table = run("reflect-r1", "demo", "--short", "--output_dir", tmp_path)
+    # Left to find the device by itself, DeepSpeed prints a warning, which must stay out of the table.
+    table = run("reflect-r1", "demo", "--short", "--output_dir", tmp_path, DS_ACCELERATOR=None)
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert len(table.splitlines()) == 5 and "random frames" in table
     assert (metrics["questions"], metrics["failed"]) == (24, 0)

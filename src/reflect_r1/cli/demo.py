@@ -4,6 +4,8 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from reflect_r1.cli.running import progress_to_stderr
+
 
 def add_commands(commands: Any) -> None:
     command = commands.add_parser("demo", help="train and evaluate a small model in a generated world")
@@ -16,4 +18,6 @@ def add_commands(commands: Any) -> None:
 def _demo(args: Namespace) -> None:
     from reflect_r1.demo.pipeline import run_demo
 
-    print(run_demo(args.output_dir, args.short, args.seed))
+    with progress_to_stderr():
+        table = run_demo(args.output_dir, args.short, args.seed)
+    print(table)

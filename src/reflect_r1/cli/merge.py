@@ -4,6 +4,8 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from reflect_r1.cli.running import progress_to_stderr
+
 
 def add_commands(commands: Any) -> None:
     command = commands.add_parser("merge", help="fold a LoRA or QLoRA adapter into its base model")
@@ -21,5 +23,6 @@ def add_commands(commands: Any) -> None:
 def _merge(args: Namespace) -> None:
     from reflect_r1.backbones.merging import merge_adapter
 
-    merge_adapter(args.adapter, args.output_dir, args.dtype)
+    with progress_to_stderr():
+        merge_adapter(args.adapter, args.output_dir, args.dtype)
     print(f"Saved the merged model to {args.output_dir}")

@@ -2,10 +2,15 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from io import TextIOWrapper
 
 from reflect_r1.errors import UserError
+
+
+def progress_to_stderr() -> AbstractContextManager[object]:
+    """For work that trains or saves a model: the Trainer and DeepSpeed log to standard output, which is for results."""
+    return redirect_stdout(sys.stderr)
 
 
 @contextmanager

@@ -1,15 +1,13 @@
 """`train_sft.py` and `train_sdgrpo.py`: a YAML recipe and flags in, a checkpoint out."""
 
-import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
 from reflect_r1.backbones.loading import load_backbone
 from reflect_r1.cli.output_dir import earlier_results, refuse_own_start, remove
 from reflect_r1.cli.recipes import ScriptArguments, SDGRPOScriptArguments, parse_recipe
-from reflect_r1.cli.running import reporting_mistakes
+from reflect_r1.cli.running import progress_to_stderr, reporting_mistakes
 from reflect_r1.files import refuse_overwrite
 from reflect_r1.protocol.imports import import_named
 from reflect_r1.training.checkpoints import find_checkpoint, wants_resume
@@ -50,7 +48,7 @@ def _run(trainer_class: Any, script: ScriptArguments, args: Any, **kwargs: Any) 
         lines |= {"resumes from": str(checkpoint)} if checkpoint else {}
         report = "\n".join(f"{label + ':':26}{line}" for label, line in lines.items())
     else:
-        with redirect_stdout(sys.stderr):  # the trainer's logs are progress, not results
+        with progress_to_stderr():
             trainer = trainer_class(model, **options, **kwargs)
             if checkpoint:
                 trainer.check_resumable(checkpoint)
