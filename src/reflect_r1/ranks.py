@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from itertools import chain, zip_longest
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -44,8 +43,8 @@ def gather(results: Sequence[T]) -> list[T]:
         return list(results)
     from accelerate.utils import gather_object
 
-    shares = gather_object([[[result] for result in results]])
-    return [result for turn in zip_longest(*shares, fillvalue=[]) for result in chain(*turn)]
+    shares = gather_object([list(results)])
+    return [shares[place % len(shares)][place // len(shares)] for place in range(sum(map(len, shares)))]
 
 
 def _joined() -> bool:

@@ -7,6 +7,8 @@ from peft import PeftConfig
 from transformers import BitsAndBytesConfig
 from transformers.utils import ADAPTER_CONFIG_NAME, cached_file
 
+from reflect_r1.files import open_text
+
 # A QLoRA adapter is right only on the rounded weights that it was trained on, and peft does not record them.
 QUANTIZATION_FILE = "quantization.json"
 
@@ -25,5 +27,5 @@ def read_quantization(name: str) -> Any:
     path = optional_file(name, QUANTIZATION_FILE)
     if path is None:
         return None
-    with open(path, encoding="utf-8") as file:
+    with open_text(path) as file:
         return BitsAndBytesConfig.from_dict(json.load(file))

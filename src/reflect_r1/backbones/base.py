@@ -44,7 +44,7 @@ class Backbone(ABC):
     families: ClassVar[dict[str, type["Backbone"]]] = {}
 
     model_type: str
-    processor_options: ClassVar[dict[str, Any]] = {"do_resize": False}
+    processor_options: ClassVar[dict[str, Any]]
     tiling: Tiling
     end_token: int
     vision_tokens: list[int]

@@ -65,7 +65,7 @@ def _value(placeholder: str, protocol: Protocol, rollout: Rollout, name: str) ->
         case ["question"]:
             return [question.question]
         case ["options"]:
-            return ["\n".join(f"{letter}. {option}" for letter, option in question.choices.items())]
+            return ["\n".join(question.option_lines)]
         case ["overview"] if overview:
             return [overview]
         case ["overview_times"] if overview:

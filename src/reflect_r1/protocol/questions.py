@@ -22,3 +22,8 @@ class Question:
     def choices(self) -> dict[str, str]:
         """The options by letter."""
         return dict(zip(ascii_uppercase, self.options, strict=False))
+
+    @property
+    def option_lines(self) -> list[str]:
+        """The options as the model reads them."""
+        return [f"{letter}. {option}" for letter, option in self.choices.items()]

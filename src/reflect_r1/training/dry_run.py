@@ -111,9 +111,9 @@ def _sdgrpo_work(inputs: RunInputs, args: Any, library: VideoLibrary, rows: list
             question = inputs.questions[row]
             clip, rng = library.open(question.video, question.start, question.end), random.Random(row)
             group = [
-                tokens
+                stage
                 for _ in range(args.num_generations)
-                for tokens in _imagined(question, clip, protocol, backbone, searches, turn_tokens, rng)
+                for stage in _imagined(question, clip, protocol, backbone, searches, turn_tokens, rng)
             ]
             planned = plan_passes(group, backbone, args.max_tree_tokens)
             tokens.append(_tokens(planned))

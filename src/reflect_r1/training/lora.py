@@ -54,7 +54,6 @@ def model_arguments(model: Any, args: Any, peft_config: Any, quantization_config
         options = {"dtype": "float32", **(args.model_init_kwargs or {}), "quantization_config": quantization_config}
         model = load_model(model, args.device if quantization_config else None, trainable=True, **options)
         args.model_init_kwargs = None  # or TRL would warn that they are not used
-        args.model_init_kwargs = None  # used up; TRL would warn that they are ignored
     return {"model": model, "peft_config": peft_config}
 
 

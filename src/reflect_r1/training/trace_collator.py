@@ -34,12 +34,12 @@ class TraceCollator:
         for row in rows:
             trace = Rollout.from_json(row["trace"])
             try:
-                stages = self._fit(trace)
+                stages, left_out = self._fit(trace)
             except VideoError as error:
                 logger.warning("Trace %s is skipped: %s", trace.question.id, error)
                 failed += 1
                 continue
-            if left_out := [name for name, tokens in stages.items() if not self._fits(tokens)]:
+            if left_out:
                 logger.warning(
                     "Trace %s is trained without its %s: over %d tokens even with the smallest overview.",
                     *(trace.question.id, " and ".join(left_out), self._limit),
@@ -56,8 +56,8 @@ class TraceCollator:
     def _fits(self, tokens: Tokens) -> bool:
         return self.backbone.length(tokens.units) <= self._limit
 
-    def _fit(self, trace: Rollout) -> dict[str, Tokens]:
-        """The stages to imitate, with the overview shrunk until all fit that can. Nothing is ever cut."""
+    def _fit(self, trace: Rollout) -> tuple[dict[str, Tokens], list[str]]:
+        """The stages to imitate, with the overview shrunk until all fit that can, and the names of the others."""
         clip = self.library.open(trace.question.video, trace.question.start, trace.question.end)
         names = [name for name in self.protocol.stages if trace.stages[name].imitate]
 
@@ -68,9 +68,10 @@ class TraceCollator:
 
         budget = self.protocol.overview.max_tokens
         stages = laid_out(budget)
-        if not all(map(self._fits, stages.values())):
-            possible = [name for name, tokens in laid_out(1).items() if self._fits(tokens)]
-            while not all(self._fits(stages[name]) for name in possible):
-                budget = max(1, int(budget * _SHRINK))
-                stages = laid_out(budget)
-        return stages
+        if all(map(self._fits, stages.values())):
+            return stages, []
+        possible = [name for name, tokens in laid_out(1).items() if self._fits(tokens)]
+        while not all(self._fits(stages[name]) for name in possible):
+            budget = max(1, int(budget * _SHRINK))
+            stages = laid_out(budget)
+        return stages, [name for name, tokens in stages.items() if not self._fits(tokens)]

@@ -53,7 +53,7 @@ class WandbRollouts(TrainerCallback):
 
     def _row(self, rollout: Rollout, name: str) -> list[Any]:
         question, record = rollout.question, rollout.stages[name]
-        asked = "\n".join([question.question, *(f"{letter}. {text}" for letter, text in question.choices.items())])
+        asked = "\n".join([question.question, *question.option_lines])
         turns = rollout.error or "\n\n".join(turn.text for turn in record.turns)
         return [
             *(rollout.step, question.id, asked, question.answer, rollout.index, name, turns),
