@@ -1,10 +1,14 @@
-"""Reading and writing text files."""
+"""Reading and writing files."""
 
+import hashlib
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
+
+from xxhash import xxh3_128
 
 from reflect_r1.errors import UserError
 
@@ -35,6 +39,28 @@ def write_whole(path: Path) -> Iterator[TextIO]:
     with open(partial, "w", encoding="utf-8") as file:
         yield file
     os.replace(partial, path)
+
+
+def write_json(content: Any, path: Path) -> None:
+    with write_whole(path) as file:
+        json.dump(content, file, indent=2, ensure_ascii=False, allow_nan=False)
+
+
+def read_json(path: str | Path) -> Any:
+    with open_text(path) as file:
+        return parse_json(file.read(), path)
+
+
+def parse_json(text: str, path: str | Path, first_line: int = 1) -> Any:
+    try:
+        return json.loads(text.rstrip())
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path}, line {first_line + error.lineno - 1}: not valid JSON ({error.msg}).") from error
+
+
+def file_digest(path: str | Path) -> bytes:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, xxh3_128).digest()
 
 
 def refuse_overwrite(path: Path, flag: str, resume_flag: str = "") -> None:

@@ -47,6 +47,11 @@ def gather(results: Sequence[T]) -> list[T]:
     return [shares[place % len(shares)][place // len(shares)] for place in range(sum(map(len, shares)))]
 
 
+def pool(items: Sequence[T]) -> list[T]:
+    """Every rank gets the items of all, however many each has."""
+    return [item for share in gather([list(items)]) for item in share]
+
+
 def _joined() -> bool:
     if world_size() == 1:
         return False

@@ -10,14 +10,18 @@ from peft import PeftModel
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
 from transformers.integrations import is_deepspeed_zero3_enabled
-from transformers.utils import ADAPTER_CONFIG_NAME
+from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME
+from xxhash import xxh3_128_hexdigest
 
 from reflect_r1.backbones import families
 from reflect_r1.backbones.adapters import optional_file, read_adapter, read_quantization
 from reflect_r1.backbones.base import Backbone
 from reflect_r1.errors import UserError
-from reflect_r1.protocol.loading import CHECKPOINT_FILE, load_protocol
+from reflect_r1.files import file_digest
+from reflect_r1.protocol.loading import CHECKPOINT_FILE, ProtocolSource, load_protocol
 from reflect_r1.protocol.stages import Protocol
+
+_MODEL_FILES = ("*.safetensors", "*model*.bin", "*config.json", "tokenizer.json", "quantization.json")
 
 for _family in pkgutil.iter_modules(families.__path__, f"{families.__name__}."):
     import_module(_family.name)
@@ -70,13 +74,30 @@ def model_name(model: Any) -> str:
     return model if isinstance(model, str) else model.config.name_or_path
 
 
-def resolve_protocol(model: Any, override: str | Path | Protocol | None, default: str | None = None) -> Protocol:
-    """The protocol that was asked for, or else the checkpoint's own, or else `default`."""
+def resolve_protocol(
+    model: Any, override: ProtocolSource | None, default: str | None = None, on_hub: bool = True
+) -> Protocol:
+    """The protocol that was asked for, or else the checkpoint's own, or else `default`.
+
+    A server's name for its model is not `on_hub`, and has a protocol only if it is a folder here.
+    """
     name = model_name(model)
-    source = override
-    if source is None and name:
-        source = optional_file(name, CHECKPOINT_FILE)
-    source = source or default
+
+    def stored() -> str | None:
+        return optional_file(name, CHECKPOINT_FILE) if name and (on_hub or Path(name).is_dir()) else None
+
+    source = override or stored() or default
     if source is None:
-        raise UserError(f"{name} stores no protocol. Name one with --protocol: paper, released or a YAML file.")
-    return load_protocol(source)
+        raise UserError(f"{name} stores no protocol. Name one with --protocol: paper, released, direct or a YAML file.")
+    return load_protocol(source, stored)
+
+
+def checkpoint_identity(name: str) -> str:
+    """Changes when the model does: a Hub model's commit, or a digest of a folder's weights and settings."""
+    adapter = read_adapter(name)
+    folder = Path(str(optional_file(name, ADAPTER_CONFIG_NAME if adapter else CONFIG_NAME))).parent
+    own = folder.name
+    if Path(name).is_dir():
+        files = sorted({file for pattern in _MODEL_FILES for file in folder.glob(pattern)})
+        own = xxh3_128_hexdigest(" ".join(file_digest(file).hex() for file in files).encode())
+    return f"{own}+{checkpoint_identity(adapter.base_model_name_or_path)}" if adapter else own

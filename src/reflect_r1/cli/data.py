@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from reflect_r1.files import refuse_overwrite
-from reflect_r1.readers.formats import FORMATS
+from reflect_r1.readers.format import FORMAT_NAMES, format_named
 from reflect_r1.readers.questions import read_questions, write_questions
+from reflect_r1.readers.sources import read_source
 
 
 def add_commands(commands: Any) -> None:
     data = commands.add_parser("data", help="prepare training data").add_subparsers(required=True, metavar="COMMAND")
     command = data.add_parser("convert", help="write a published data set as a question file; needs no videos")
-    command.add_argument("path")
-    command.add_argument("--format", choices=FORMATS, required=True)
+    command.add_argument("path", help="a file, a folder or a Hub id")
+    command.add_argument("--format", required=True, help=f"{', '.join(FORMAT_NAMES)}, or an import path")
     command.add_argument("--output", type=Path, required=True, help="the JSON Lines file to write")
     command.add_argument("--video_root", help="where the videos are; the default is the published layout")
     command.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
@@ -35,7 +36,7 @@ def add_commands(commands: Any) -> None:
 def _convert(args: Namespace) -> None:
     if not args.overwrite:
         refuse_overwrite(args.output, "--overwrite")
-    questions = FORMATS[args.format].read(args.path, args.video_root)
+    questions = read_source(format_named(args.format), args.path, args.video_root).questions
     faults = {it.id: "no_answer" for it in questions if it.answer is None}
     faults |= {it.id: "empty_text" for it in questions if not all((it.question, *it.options))}
     write_questions((it for it in questions if it.id not in faults), args.output)

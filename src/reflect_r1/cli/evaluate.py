@@ -1,99 +1,119 @@
-"""`evaluate.py`: accuracy per stage on a question file or a benchmark, from a model or from saved predictions."""
+"""`evaluate.py`: accuracy with intervals, on a benchmark or a question file, from a model or saved predictions."""
 
-import argparse
-import hashlib
-import json
+from argparse import Namespace
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from reflect_r1.cli.running import reporting_mistakes
+from reflect_r1.cli.evaluate_flags import parse_flags
+from reflect_r1.cli.running import progress_to_stderr, reporting_mistakes
 from reflect_r1.errors import UserError
-from reflect_r1.evaluation.metrics import score_predictions
-from reflect_r1.evaluation.tables import markdown, result_rows
-from reflect_r1.files import refuse_overwrite, write_whole
+from reflect_r1.evaluation.costs import cost_metrics
+from reflect_r1.evaluation.metrics import group_questions
+from reflect_r1.evaluation.run_folder import RunFolder, claimed
+from reflect_r1.evaluation.scoring import METRICS_FILE, SCORE_FILES, score_into
+from reflect_r1.evaluation.summary import summary_tables
+from reflect_r1.evaluation.tables import markdown
+from reflect_r1.files import refuse_overwrite, write_json
 from reflect_r1.protocol.loading import load_protocol
 from reflect_r1.protocol.questions import Question
+from reflect_r1.protocol.stages import Protocol
 from reflect_r1.ranks import joined_ranks, rank, world_size
-from reflect_r1.readers.formats import FORMATS
-from reflect_r1.readers.predictions import read_predictions
+from reflect_r1.readers.format import Format, format_named
+from reflect_r1.readers.predictions import Prediction, read_predictions
+from reflect_r1.readers.sources import read_source
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    args = _parser().parse_args(argv)
+    args = parse_flags(argv)
     if args.predictions and rank() > 0:
         return  # scoring is one process's work
-    with reporting_mistakes():
-        output = args.output_dir / "metrics.json"
-        if not args.overwrite:
-            refuse_overwrite(output, "--overwrite")
-        benchmark = FORMATS[args.benchmark]
-        questions = benchmark.read(args.data, args.video_root)
+    with reporting_mistakes(), claimed(args.output_dir):
+        form = format_named(args.benchmark)
+        needs_videos = not args.predictions or bool(form.reference_frames)
+        source = read_source(form, args.data, args.video_root, args.subtitles, needs_videos)
+        questions = source.questions[: args.limit]
+        groups = group_questions(questions, form, args.group_by)
+        run = _describe(args, form, source.sha256, cut=len(questions) < len(source.questions))
+
         if args.predictions:
-            predictions = read_predictions(args.predictions, {question.id for question in questions})
-            metrics = score_predictions(questions, predictions, load_protocol(args.protocol or "paper"), benchmark)
+            for name in () if args.overwrite else SCORE_FILES:
+                refuse_overwrite(args.output_dir / name, "--overwrite")
+            predictions = read_predictions(args.predictions, {question.id for question in source.questions})
+            protocol, costs = load_protocol(args.protocol or "paper"), dict[str, Any]()
         else:
-            with joined_ranks():
-                metrics = _run_model(args, questions)
+            with progress_to_stderr(), joined_ranks():
+                protocol, predictions, costs = _run_model(args, questions, run)
         if rank() > 0:
             return
-        with write_whole(output) as file:
-            json.dump({"format_version": 1, **metrics}, file, indent=2)
-        print(markdown(result_rows({args.model_name_or_path or args.predictions: metrics})))
-        if metrics["failed"] == len(questions):
-            raise UserError("Every question failed. Check the video paths and --video_root.")
+        metrics = score_into(args.output_dir, questions, predictions, protocol, form, groups, args.ssim) | costs
+        write_json({"format_version": 1, **metrics, "run": run}, args.output_dir / METRICS_FILE)
+        print(markdown(summary_tables({run["label"]: metrics})))
+        _check_failures(metrics, questions, predictions)
 
 
-def _run_model(args: argparse.Namespace, questions: list[Question]) -> dict[str, Any]:
+def _describe(args: Namespace, form: Format, data_sha256: str, cut: bool) -> dict[str, Any]:
+    """The part of the manifest that needs no model. The label says whatever makes a result differ from the usual."""
+    subtitles = form.subtitles if args.subtitles is None else args.subtitles
+    notes = [] if args.label or args.predictions else list(args.protocol or ())
+    notes += [f"{'with' if subtitles else 'without'} subtitles"] * (subtitles != form.subtitles)
+    notes += [f"first {args.limit}"] * cut
+    label = args.label or args.model_name_or_path or args.predictions
+    return {
+        "format_version": 1,
+        "label": f"{label} ({', '.join(notes)})" if notes else label,
+        **{name: getattr(args, name) for name in ("benchmark", "data", "seed")},
+        "data_sha256": data_sha256,
+        "limit": args.limit if cut else None,
+        "subtitles": subtitles,
+        "versions": {"reflect-r1": version("reflect-r1")},
+    }
+
+
+def _run_model(
+    args: Namespace, questions: list[Question], run: dict[str, Any]
+) -> tuple[Protocol, dict[str, Prediction], dict[str, Any]]:
+    """Completes `run`. Returns the protocol, the predictions, and what they cost."""
+    if args.subtitles and not any(question.subtitles for question in questions):
+        raise UserError(f"--subtitles: no question of {args.data} has any.")
+    if (files := [it.subtitles for it in questions if it.subtitles]) and not any(Path(it).exists() for it in files):
+        raise UserError(f"{files[0]} is missing, as are all other subtitles. To do without, pass --subtitles false.")
+
     # These load torch, which scoring predictions does without.
-    from reflect_r1.evaluation.run import evaluate_model
+    from reflect_r1.backbones.loading import checkpoint_identity, load_backbone, resolve_protocol
+    from reflect_r1.evaluation.run import answer_questions
     from reflect_r1.rollout.engine import Sampling
     from reflect_r1.rollout.reflector import Reflector
-    from reflect_r1.rollout.vllm_engine import VLLMSettings
+    from reflect_r1.rollout.vllm_engine import VLLMSettings, require_vllm
 
-    if args.batch_size < 1 or args.temperature < 0:
-        raise UserError("--batch_size must be at least 1, and --temperature at least 0.")
-    if not args.overwrite:  # a training run keeps its rollouts under the same name
-        refuse_overwrite(args.output_dir / "rollouts.jsonl", "--overwrite")
-    sampling = Sampling(args.temperature, seed=args.seed * world_size() + rank())
-    vllm = VLLMSettings(args.vllm_gpu_memory_utilization, args.vllm_max_model_length) if args.use_vllm else None
-    reflector = Reflector.from_pretrained(args.model_name_or_path, args.protocol, sampling, vllm)
-    files = sorted(Path(args.data).glob("*.json")) or [Path(args.data)]
-    run = {
-        **{
-            name: getattr(args, name)
-            for name in ("model_name_or_path", "benchmark", "temperature", "seed", "batch_size")
-        },
-        "processes": world_size(),
-        "data_sha256": hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest(),
-        "versions": {
-            name: version(name) for name in ("reflect-r1", "torch", "transformers", *["vllm"] * args.use_vllm)
-        },
-        "protocol": reflector.protocol.model_dump(mode="json"),
-    }
-    return evaluate_model(reflector, questions, args.output_dir, args.batch_size, FORMATS[args.benchmark]) | {
-        "run": run
-    }
+    name, sampling = args.model_name_or_path, Sampling(args.temperature, seed=args.seed)
+    engine = "openai" if args.base_url else "vllm" if args.use_vllm else "transformers"
+    if args.use_vllm:
+        require_vllm()
+    if not args.base_url:
+        load_backbone(name)  # its errors are the clearest
+    protocol = resolve_protocol(name, args.protocol, on_hub=not args.base_url).for_evaluation()
+
+    def load() -> Reflector:
+        if args.base_url:
+            return Reflector.from_endpoint(args.base_url, name, protocol, sampling)
+        vllm = VLLMSettings(args.vllm_gpu_memory_utilization, args.vllm_max_model_length) if args.use_vllm else None
+        return Reflector.from_pretrained(name, protocol, sampling, vllm)
+
+    run["versions"] |= {package: version(package) for package in ("av", "torch", "transformers", engine)}
+    run |= {key: getattr(args, key) for key in ("model_name_or_path", "base_url", "temperature", "batch_size")}
+    run |= {"model": name if args.base_url else checkpoint_identity(name), "engine": engine, "processes": world_size()}
+    run["protocol"] = protocol.model_dump(mode="json")
+    folder = RunFolder(args.output_dir, run, questions, args.overwrite)
+    rollouts, predictions = answer_questions(questions, protocol, load, folder, args.batch_size)
+    return protocol, predictions, cost_metrics(rollouts, protocol)
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("evaluate.py", description=__doc__)
-    parser.add_argument("--benchmark", choices=FORMATS, default="questions", help="the format of --data")
-    parser.add_argument("--data", required=True, help="the question file, or the benchmark's")
-    parser.add_argument("--output_dir", type=Path, required=True)
-    source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--model_name_or_path", help="a checkpoint folder or Hub id")
-    source.add_argument("--predictions", help="JSON Lines of id and response, scored without a model or videos")
-    parser.add_argument("--protocol", help="a name or a file; the default is the checkpoint's own")
-    parser.add_argument("--video_root", help="where relative video paths start; the default is the data's folder")
-    parser.add_argument("--batch_size", type=int, default=8, help="questions answered together")
-    parser.add_argument("--temperature", type=float, default=0.0, help="0 is greedy")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--use_vllm", action="store_true", help="generate with vLLM, one engine on each GPU")
-    parser.add_argument(
-        "--vllm_gpu_memory_utilization", type=float, default=0.8, help="leave some for the search model"
-    )
-    parser.add_argument("--vllm_max_model_length", type=int, help="the default is the context, or at most 65,536")
-    parser.add_argument("--overwrite", action="store_true", help="replace results that are already in --output_dir")
-    return parser
+def _check_failures(metrics: dict[str, Any], questions: list[Question], predictions: dict[str, Prediction]) -> None:
+    """A few failures are counted. If nothing worked, the scores mean nothing."""
+    if metrics["failed"] == len(questions):
+        cause = next((it.error for it in predictions.values() if it.error), "none has a prediction.")
+        raise UserError(f"Every question failed. The first cause: {cause}")
+    if (found := metrics.get("keyframes")) and found["unreadable"] and not found["official"]["questions"]:
+        raise UserError("No video could be read, so every search scored 0. Check --video_root.")

@@ -3,15 +3,18 @@
 import argparse
 from collections.abc import Sequence
 
-from reflect_r1.cli import data, demo, merge, video
+from reflect_r1.cli import data, demo, merge, tables, video
 from reflect_r1.cli.running import reporting_mistakes
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser("reflect-r1", description="Search videos, prepare data and merge adapters.")
+    parser = argparse.ArgumentParser(
+        "reflect-r1", description="Search videos, prepare data, make tables, merge adapters."
+    )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     video.add_commands(commands)
     data.add_commands(commands)
+    tables.add_commands(commands)
     merge.add_commands(commands)
     demo.add_commands(commands)
     args = parser.parse_args(argv)

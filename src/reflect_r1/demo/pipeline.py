@@ -1,6 +1,5 @@
 """The whole method in the demo world, through the same three scripts as a full-size run."""
 
-import json
 import subprocess
 import sys
 import time
@@ -8,7 +7,9 @@ from pathlib import Path
 
 from reflect_r1.demo.prepare import prepare
 from reflect_r1.errors import UserError
-from reflect_r1.evaluation.tables import markdown, result_rows
+from reflect_r1.evaluation.summary import accuracy_table
+from reflect_r1.evaluation.tables import markdown
+from reflect_r1.files import read_json
 from reflect_r1.protocol.loading import load_protocol
 from reflect_r1.protocol.records import load_rollouts
 from reflect_r1.video.store import FrameStore
@@ -47,14 +48,14 @@ def run_demo(folder: Path, short: bool = False, seed: int = 0) -> str:
             *("evaluate.py", "--data", data / "test.jsonl", "--model_name_or_path", folder / model),
             *("--output_dir", output, "--batch_size", 24, "--overwrite", *flags),
         )
-        return json.loads((output / "metrics.json").read_text(encoding="utf-8"))
+        return read_json(output / "metrics.json")
 
     prepare(folder, protocol, _SHORT_VIDEOS if short else _VIDEOS, seed)
     train("train_sft.py", "sft", "untrained", "traces.jsonl")
     train("train_sdgrpo.py", "warmup", "sft", "rl.jsonl")
     train("train_sdgrpo.py", "full_chain", "warmup", "rl.jsonl")
-    control = ("--protocol", _CONFIGS / "random_frames.yaml")
-    table = result_rows(
+    control = ("--protocol", "random_frames")
+    table = accuracy_table(
         {
             "SFT": evaluate("sft", folder / "sft_results"),
             "SFT + SD-GRPO": evaluate("full_chain", folder),
@@ -62,6 +63,6 @@ def run_demo(folder: Path, short: bool = False, seed: int = 0) -> str:
         }
     )
     sample = load_rollouts(folder / "rollouts.jsonl")[:_ROLLOUTS_IN_REPORT]
-    write_report(folder / "report.html", table, sample, FrameStore(protocol.search))
+    write_report(folder / "report.html", table.text_rows(), sample, FrameStore(protocol.search))
     print(f"\n[{time.monotonic() - started:4.0f} s] Done. Rollouts are in {folder / 'report.html'}\n", file=sys.stderr)
-    return markdown(table)
+    return markdown([table])

@@ -7,7 +7,7 @@ from reflect_r1.protocol.questions import Question
 
 ABSTENTION = "I don't know"
 
-_THOUGHT = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL)
+_ASIDE = re.compile(r"<(think|tool_call)>.*?(?:</\1>|\Z)", re.DOTALL)
 _ANSWER = re.compile(r"<answer>(.*?)</answer>", re.DOTALL)
 _LEAD_IN = re.compile(r"\b(?:answer|option|choice)\s*(?:is\b\s*:?|:)\s*", re.IGNORECASE)
 _BARE_LETTER = re.compile(r"(?:option\s+)?[(\[]?([a-z])[)\]]?[.:]?", re.IGNORECASE)
@@ -23,7 +23,7 @@ _ABSTAINS = re.compile(
 
 def parse_answer(response: str, question: Question) -> str | None:
     """Return a letter (or the text, without options), `ABSTENTION`, or None if the response gives no one answer."""
-    spoken = _THOUGHT.sub("", response)
+    spoken = _ASIDE.sub("", response)
     answers = {_read(text, question) for text in _ANSWER.findall(spoken) or [spoken]}
     return answers.pop() if len(answers) == 1 else None
 

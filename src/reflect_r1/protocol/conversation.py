@@ -8,6 +8,7 @@ from typing import Literal
 from reflect_r1.protocol.frames import Frame, Visual, time_label
 from reflect_r1.protocol.records import Rollout, Search
 from reflect_r1.protocol.stages import PLACEHOLDER, Protocol
+from reflect_r1.protocol.subtitles import interleave
 
 Part = str | Visual
 
@@ -61,22 +62,25 @@ def _value(placeholder: str, protocol: Protocol, rollout: Rollout, name: str) ->
     def times(frames: Iterable[Frame]) -> str:
         return ", ".join(time_label(frame.time - question.start) for frame in frames)
 
+    def evidence() -> list[Frame]:
+        retrieval = rollout.stages[name].retrieval
+        return list(retrieval.frames) if retrieval else rollout.evidence(stage.evidence_from)
+
     match placeholder.split("."):
         case ["question"]:
             return [question.question]
         case ["options"]:
             return ["\n".join(question.option_lines)]
         case ["overview"] if overview:
-            return [overview]
+            return [*interleave(overview, rollout.subtitles)]
         case ["overview_times"] if overview:
             return [times(overview.frames)]
         case ["duration"] if overview:
             return [f"{overview.duration:.1f}"]
         case ["evidence"]:
-            frames = rollout.evidence(stage.evidence_from)
-            return timed_frames(frames, question.start) or [protocol.prompts.no_evidence]
+            return timed_frames(evidence(), question.start) or [protocol.prompts.no_evidence]
         case ["evidence_times"]:
-            return [times(rollout.evidence(stage.evidence_from))]
+            return [times(evidence())]
         case ["tools"]:
             return ["\n".join(json.dumps(protocol.tool(tool).schema) for tool in stage.tools)]
         case ["max_frames"]:

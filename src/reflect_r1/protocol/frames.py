@@ -21,13 +21,14 @@ class Frame:
 
 @dataclass(frozen=True, slots=True)
 class Overview:
-    """A stretch of video that begins at `start`, sampled evenly."""
+    """A stretch of video that begins at `start`, sampled evenly. Runs of `block` frames share their tokens."""
 
     video: str
     times: tuple[float, ...]
     size: Size
     start: float
     duration: float
+    block: int = 1
 
     @property
     def frames(self) -> tuple[Frame, ...]:

@@ -1,5 +1,7 @@
 """Protocols in YAML: built in, written by a user, or stored with a checkpoint."""
 
+from collections.abc import Callable, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +14,32 @@ from reflect_r1.protocol.stages import Protocol
 
 BUILTIN = Path(__file__).parent / "builtin"
 CHECKPOINT_FILE = "protocol.yaml"
+_CHECKPOINT = "checkpoint"
+
+ProtocolSource = str | Path | Sequence[str | Path] | Protocol
 
 
-def load_protocol(source: str | Path | Protocol) -> Protocol:
-    """Load a built-in protocol by name, or a YAML file."""
+def load_protocol(source: ProtocolSource, stored: Callable[[], str | None] = lambda: None) -> Protocol:
+    """Load a built-in protocol by name, or a YAML file.
+
+    `extends: checkpoint` stands for the file that `stored` finds, or else for `paper`. Given several sources, it
+    stands in each later one for those before it.
+    """
     if isinstance(source, Protocol):
         return source
-    path = _locate(str(source), Path())
+    paths = [_locate(str(it), Path()) for it in ([source] if isinstance(source, str | Path) else source)]
+    layers: list[Path] = []
+    for path in paths:
+        chain = _chain(path)
+        if _extends_checkpoint(chain):
+            layers = layers or _chain(_locate(stored() or "paper", Path()))
+        elif layers:
+            raise UserError(f"{path}: cannot follow another protocol, because it does not extend `checkpoint`.")
+        layers += chain
     try:
-        return Protocol.model_validate(_expand(path))
+        return Protocol.model_validate(reduce(_lay_over, layers, dict[str, Any]()))
     except ValidationError as error:
-        raise UserError(f"{path}: {describe(error)}.") from error
+        raise UserError(f"{' + '.join(map(str, paths))}: {describe(error)}.") from error
 
 
 def save_protocol(protocol: Protocol, folder: str | Path) -> None:
@@ -50,18 +67,28 @@ def _locate(source: str, folder: Path) -> Path:
     return path
 
 
-def _expand(path: Path, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
-    """Read a file with its prompts, laid over the protocol that it extends."""
+def _chain(path: Path, seen: tuple[Path, ...] = ()) -> list[Path]:
+    """The files that a protocol extends, and last its own."""
     if path.resolve() in seen:
         raise UserError(f"{path}: `extends` goes in a circle.")
+    base = str(read_yaml(path).get("extends", _CHECKPOINT))
+    return [path] if base == _CHECKPOINT else [*_chain(_locate(base, path.parent), (*seen, path.resolve())), path]
+
+
+def _extends_checkpoint(chain: list[Path]) -> bool:
+    return "extends" in read_yaml(chain[0])
+
+
+def _lay_over(base: dict[str, Any], path: Path) -> dict[str, Any]:
     own = read_yaml(path)
-    base = {}
-    if "extends" in own:
-        base = _expand(_locate(str(own.pop("extends")), path.parent), (*seen, path.resolve()))
+    own.pop("extends", None)
+    replaced = own.pop("replaces", [])
+    if not isinstance(replaced, list) or not all(isinstance(key, str) and key in own for key in replaced):
+        raise UserError(f"{path}: `replaces` must list settings of this file, as in [stages, prompts].")
     if isinstance(own.get("prompts"), str):
         own["prompts"] = read_yaml(path.parent / own["prompts"])
-        base.pop("prompts", None)
-    return _merge(base, own)
+        replaced.append("prompts")
+    return _merge({key: value for key, value in base.items() if key not in replaced}, own)
 
 
 def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,10 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Question:
-    """With `options`, `answer` is a letter; without, free text. `start` and `end` cut the video, in seconds."""
+    """With `options`, `answer` is a letter; without, free text. `start` and `end` cut the video, in seconds.
+
+    `subtitles` is a file, whose clock reads `subtitle_offset` seconds at the start of the video file.
+    """
 
     id: str
     video: str
@@ -17,6 +20,8 @@ class Question:
     start: float = 0.0
     end: float | None = None
     tags: dict[str, Any] = field(default_factory=dict)
+    subtitles: str | None = None
+    subtitle_offset: float = 0.0
 
     @property
     def choices(self) -> dict[str, str]:

@@ -11,6 +11,7 @@ from reflect_r1.errors import UserError, describe
 from reflect_r1.files import numbered_lines
 from reflect_r1.protocol.frames import Frame, Overview
 from reflect_r1.protocol.questions import Question
+from reflect_r1.protocol.subtitles import Cue
 from reflect_r1.protocol.turns import ParsedTurn, parse_turn
 
 Ending = Literal["answered", "malformed", "out_of_turns", "out_of_tokens", "failed"]
@@ -28,6 +29,14 @@ class Search:
     targeted: bool = False
 
 
+@dataclass(frozen=True)
+class Usage:
+    """The tokens of one turn. `read` is its whole prompt, cached or not."""
+
+    read: int
+    written: int
+
+
 @dataclass
 class Turn:
     """One reply. `token_ids` are the tokens as sampled; a teacher that writes text has none.
@@ -38,6 +47,7 @@ class Turn:
     text: str
     token_ids: tuple[int, ...] | None = None
     search: Search | None = None
+    usage: Usage | None = None
     logprobs: Annotated[tuple[float, ...], Field(exclude=True)] = field(default=(), compare=False, repr=False)
 
     @property
@@ -54,6 +64,7 @@ class StageRecord:
         answer: A letter, free text or the abstention; None if there was none or it could not be read.
         rewards: Each part before weighting. `reward` is their weighted sum.
         imitate: Whether SFT learns from this stage. If not, it is only context for later ones.
+        retrieval: The search that was made for the model, before its first turn.
     """
 
     turns: list[Turn] = field(default_factory=list)
@@ -65,10 +76,11 @@ class StageRecord:
     reward: float | None = None
     advantage: float | None = None
     imitate: bool = True
+    retrieval: Search | None = None
 
     @property
     def searches(self) -> list[Search]:
-        return [turn.search for turn in self.turns if turn.search]
+        return [search for search in (self.retrieval, *(turn.search for turn in self.turns)) if search]
 
     @property
     def found_frames(self) -> bool:
@@ -76,13 +88,24 @@ class StageRecord:
 
     @property
     def response(self) -> str | None:
-        """What stood between the answer tags."""
-        return self.turns[-1].parsed.answer if self.ending == "answered" else None
+        """What stood between the answer tags or, in a stage that needs none, the whole reply."""
+        if self.ending != "answered":
+            return None
+        last = self.turns[-1]
+        return last.text if last.parsed.answer is None else last.parsed.answer
 
 
 @dataclass
 class Rollout:
-    """All stages of one attempt at a question. `index` is its place in its group; `error` says why it failed."""
+    """All stages of one attempt at a question.
+
+    Attributes:
+        index: Its place in its group.
+        error: Why it failed.
+        subtitles: The cues that were shown with the overview.
+        seconds: In evaluation, its share of its batch's time.
+        token_budget: In a vote, what all stages wrote for this question.
+    """
 
     question: Question
     index: int = 0
@@ -90,6 +113,9 @@ class Rollout:
     overview: Overview | None = None
     stages: dict[str, StageRecord] = field(default_factory=dict)
     error: str | None = None
+    subtitles: tuple[Cue, ...] = ()
+    seconds: float | None = field(default=None, compare=False)
+    token_budget: int | None = None
     format_version: Literal[1] = 1
 
     @property
@@ -99,6 +125,15 @@ class Rollout:
     @property
     def answer(self) -> str | None:
         return self.final.answer
+
+    @property
+    def usage(self) -> Usage | None:
+        """Summed over all turns, if the engine counted them."""
+        turns = [turn for record in self.stages.values() for turn in record.turns]
+        counted = [turn.usage for turn in turns if turn.usage]
+        if len(counted) < len(turns):
+            return None
+        return Usage(sum(it.read for it in counted), sum(it.written for it in counted))
 
     def evidence(self, stages: Iterable[str]) -> list[Frame]:
         """The distinct frames that these stages found, in time order."""

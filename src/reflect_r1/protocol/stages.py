@@ -62,10 +62,12 @@ class Stage(Settings):
     """One conversation that ends in an answer. Its prompt can name nothing that these fields do not grant.
 
     Attributes:
-        sees_overview: Whether its prompt may show the overview and the duration.
+        sees_overview: Whether its prompt may show the overview, with any subtitles, and the duration.
         continues: The earlier stage whose whole conversation comes before its prompt.
         evidence_from: Earlier stages whose frames its prompt may show.
+        retrieves: A tool that is called for it, with the question as the query. The frames are its evidence.
         quotes: Earlier stages whose words its prompt may show.
+        needs_tags: If false, its one reply is read as the answer however it is written.
         protects: Earlier stages whose right answers it is penalised for losing.
         beta: The weight of its KL term.
         warmup: What it learns from during warm-up: every reward, all but accuracy, or none.
@@ -75,8 +77,10 @@ class Stage(Settings):
     sees_overview: bool = False
     continues: str | None = None
     evidence_from: tuple[str, ...] = ()
+    retrieves: str | None = None
     quotes: tuple[str, ...] = ()
     tools: tuple[str, ...] = ()
+    needs_tags: bool = True
     max_turns: PositiveInt = 1
     may_abstain: bool = False
     accuracy: AccuracyRule = AccuracyRule()
@@ -86,10 +90,18 @@ class Stage(Settings):
     warmup_protects: tuple[str, ...] | None = None
 
     @property
+    def sees_evidence(self) -> bool:
+        return bool(self.evidence_from or self.retrieves)
+
+    @property
+    def searches(self) -> bool:
+        return bool(self.tools or self.retrieves)
+
+    @property
     def placeholders(self) -> set[str]:
         names = {"question", "options"}
         names |= {"overview", "overview_times", "duration"} if self.sees_overview else set()
-        names |= {"evidence", "evidence_times"} if self.evidence_from else set()
+        names |= {"evidence", "evidence_times"} if self.sees_evidence else set()
         names |= {"tools", "max_frames", "max_turns"} if self.tools else set()
         return names | {f"{stage}.{part}" for stage in self.quotes for part in ("reply", "thought", "answer")}
 
@@ -112,6 +124,8 @@ class Protocol(Settings):
         stages: In the order in which they run. The last one gives the final answer.
         tools: The import path of each tool that a stage names.
         judge: The import path of a function `(question, answer) -> bool`.
+        variant: The ablation, baseline or control that this is, by which tables place its results.
+        vote_temperature: Makes evaluation a majority vote over the first stage, at the token cost of all stages.
     """
 
     format_version: Literal[1] = 1
@@ -123,6 +137,12 @@ class Protocol(Settings):
     search: SearchSettings = SearchSettings()
     rewards: RewardSettings = RewardSettings()
     max_turn_tokens: PositiveInt = 512
+    variant: str | None = None
+    vote_temperature: PositiveFloat | None = None
+
+    @property
+    def uses_video(self) -> bool:
+        return any(stage.sees_overview or stage.searches for stage in self.stages.values())
 
     def tool(self, name: str) -> Tool:
         tool = import_named(self.tools[name])
@@ -137,6 +157,10 @@ class Protocol(Settings):
         max_frames = self.overview.eval_max_frames or self.overview.max_frames
         return self.model_copy(update={"overview": self.overview.model_copy(update={"max_frames": max_frames})})
 
+    def first_stage_alone(self) -> Self:
+        name, stage = next(iter(self.stages.items()))
+        return self.model_copy(update={"stages": {name: stage}})
+
     @model_validator(mode="after")
     def _check_stages(self) -> Self:
         earlier: set[str | None] = {None}
@@ -144,8 +168,12 @@ class Protocol(Settings):
             named = {stage.continues, *stage.evidence_from, *stage.quotes, *stage.protects}
             if unknown := named.union(stage.warmup_protects or ()) - earlier:
                 raise ValueError(f"stages.{name} names {unknown.pop()!r}, which is not an earlier stage")
-            if missing := set(stage.tools) - set(self.tools):
+            if missing := {*stage.tools, stage.retrieves} - {*self.tools, None}:
                 raise ValueError(f"stages.{name} uses {missing.pop()!r}, which is not under `tools`")
+            if stage.retrieves and stage.evidence_from:
+                raise ValueError(f"stages.{name} has both `retrieves` and `evidence_from`")
+            if stage.tools and not stage.needs_tags:
+                raise ValueError(f"stages.{name} has tools, so it `needs_tags`")
             self._check_prompt(name, stage)
             earlier.add(name)
         return self
@@ -161,6 +189,6 @@ class Protocol(Settings):
             allowed = ", ".join(sorted(stage.placeholders))
             raise ValueError(f"the prompt of {name!r} uses {{{unseen.pop()}}}, but that stage sees only: {allowed}")
         # Otherwise the video would never reach the model, and nothing would say so.
-        for placeholder, granted in (("overview", stage.sees_overview), ("evidence", stage.evidence_from)):
+        for placeholder, granted in (("overview", stage.sees_overview), ("evidence", stage.sees_evidence)):
             if granted and not stage.continues and placeholder not in used:
                 raise ValueError(f"{name!r} sees the {placeholder}, but its prompt has no {{{placeholder}}}")

@@ -15,23 +15,26 @@ from reflect_r1.files import write_whole
 from reflect_r1.protocol.answers import letters_saying
 from reflect_r1.protocol.questions import Question
 from reflect_r1.readers.rows import PlacedRow, as_text, column_name, read_rows
+from reflect_r1.readers.subtitles import SUBTITLE_SUFFIXES
 
-_COLUMNS = ("id", "video", "question", "options", "answer", "start", "end")
+_COLUMNS = ("id", "video", "question", "options", "answer", "start", "end", "subtitles", "subtitle_offset")
 _LETTERED = re.compile(r"\(?([A-Za-z])[.):]\s+(.+)", re.DOTALL)
 _LETTER = re.compile(r"\(?([A-Za-z])[.)]?")
 
 
 def read_questions(path: str | Path, video_root: str | Path | None = None) -> list[Question]:
-    """Relative video paths start at `video_root`, or else at the file's folder. No video is opened."""
+    """Relative paths start at `video_root`, or else at the file's folder. No video is opened."""
     return questions_from_rows(read_rows(path, "question"), str(path), Path(video_root or Path(path).parent))
 
 
-def questions_from_rows(rows: Iterable[PlacedRow], source: str, video_root: Path) -> list[Question]:
+def questions_from_rows(
+    rows: Iterable[PlacedRow], source: str, video_root: Path, needs_answers: bool = True
+) -> list[Question]:
     questions: list[Question] = []
     places: dict[str, str] = {}
     for place, row in rows:
         try:
-            question = _question(row, video_root)
+            question = _question(row, video_root, needs_answers)
         except ValueError as error:
             raise UserError(f"{source}, {place}: {error}.") from error
         if places.setdefault(question.id, place) != place:
@@ -43,20 +46,20 @@ def questions_from_rows(rows: Iterable[PlacedRow], source: str, video_root: Path
 
 
 def write_questions(questions: Iterable[Question], path: Path) -> None:
-    """As JSON Lines. Video paths are relative, so that the file and the videos can move together."""
+    """As JSON Lines. Paths are relative, so that the file and the videos can move together."""
     with write_whole(path) as file:
         for question in questions:
             row = {name: getattr(question, name) for name in _COLUMNS if getattr(question, name)}
-            row["video"] = os.path.relpath(question.video, path.parent)
+            row |= {name: os.path.relpath(row[name], path.parent) for name in ("video", "subtitles") if name in row}
             print(json.dumps(row | question.tags, ensure_ascii=False, default=str), file=file)
 
 
-def _question(row: Any, video_root: Path) -> Question:
+def _question(row: Any, video_root: Path, needs_answer: bool) -> Question:
     if not isinstance(row, dict):
         raise ValueError("expected an object with id, video, question and answer")
     columns = {column_name(name): value for name, value in row.items()}
     cells = {name: value for name, value in columns.items() if not _blank(value)}
-    for column in ("id", "video", "question", "answer"):
+    for column in ("id", "video", "question", *["answer"] * needs_answer):
         if column not in cells:
             raise ValueError(f"`{column}` is missing or empty")
     options, option_columns = _options(cells)
@@ -65,14 +68,35 @@ def _question(row: Any, video_root: Path) -> Question:
         raise ValueError(f"`end` ({end:g}) is not after `start` ({start:g})")
     question = Question(
         id=as_text(cells["id"], "id"),
-        video=os.path.abspath(video_root / os.path.expanduser(as_text(cells["video"], "video"))),
+        video=_path(cells, "video", video_root),
         question=as_text(cells["question"], "question"),
         options=options,
         start=start,
         end=end,
         tags={name: value for name, value in columns.items() if name not in (*_COLUMNS, *option_columns)},
+        subtitles=_path(cells, "subtitles", video_root) if "subtitles" in cells else None,
+        subtitle_offset=_seconds(cells, "subtitle_offset", least=-math.inf) or 0.0,
     )
-    return replace(question, answer=_answer(cells["answer"], question))
+    if question.subtitles and not question.subtitles.lower().endswith(SUBTITLE_SUFFIXES):
+        raise ValueError(f"`subtitles` must name a file that ends in {', '.join(SUBTITLE_SUFFIXES)}")
+    return replace(question, answer=_answer(cells["answer"], question)) if "answer" in cells else question
+
+
+def option_letter(index: Any, column: str) -> str:
+    """For published formats, which count options from 0."""
+    text = as_text(index, column)
+    if not text.isdecimal() or int(text) >= len(ascii_uppercase):
+        raise ValueError(f"`{column}` is {index!r}, which is no option's number")
+    return ascii_uppercase[int(text)]
+
+
+def split_options(lines: Any) -> list[str]:
+    """Lines such as "A) a cup". One without a letter continues the option before it."""
+    return re.split(r"\n\s*(?=\(?[A-Z]\)\s)", as_text(lines, "options"))
+
+
+def _path(cells: dict[str, Any], column: str, root: Path) -> str:
+    return os.path.abspath(root / os.path.expanduser(as_text(cells[column], column)))
 
 
 def _blank(value: Any) -> bool:
@@ -121,13 +145,13 @@ def _answer(value: Any, question: Question) -> str:
     raise ValueError(f"the answer {text!r} is neither a letter from A to {max(question.choices)} nor an option's text")
 
 
-def _seconds(cells: dict[str, Any], column: str) -> float | None:
+def _seconds(cells: dict[str, Any], column: str, least: float = 0.0) -> float | None:
     if column not in cells:
         return None
     try:
         seconds = float(as_text(cells[column], column))
     except ValueError:
         seconds = math.nan
-    if not 0 <= seconds < math.inf:
+    if not math.isfinite(seconds) or seconds < least:
         raise ValueError(f"`{column}` is {cells[column]!r}; give seconds, such as 12.5")
     return seconds

@@ -1,13 +1,12 @@
 """Rows of a JSON Lines, JSON, CSV or Parquet file, each with its place for error messages."""
 
 import csv
-import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from reflect_r1.errors import UserError
-from reflect_r1.files import numbered_lines, open_text
+from reflect_r1.files import numbered_lines, open_text, parse_json, read_json
 
 PlacedRow = tuple[str, Any]
 
@@ -16,7 +15,7 @@ def read_rows(path: str | Path, key_column: str) -> Iterator[PlacedRow]:
     """`key_column` is a column that the file must have. In a CSV file it marks the header."""
     suffix = Path(path).suffix.lower()
     if suffix in (".jsonl", ".ndjson"):
-        return ((f"line {number}", _parse(line, path, number)) for number, line in numbered_lines(path))
+        return ((f"line {number}", parse_json(line, path, number)) for number, line in numbered_lines(path))
     if suffix == ".json":
         return _json_rows(path)
     if suffix in (".csv", ".tsv"):
@@ -30,6 +29,8 @@ def converted_rows(path: str | Path, convert: Callable[[int, dict[str, Any]], An
     """Rows of a published format. `convert` gets each with its number from 0, and may read any field."""
     for number, (place, row) in enumerate(read_rows(path, "question")):
         try:
+            if not isinstance(row, dict):
+                raise TypeError("expected an object")
             yield place, convert(number, row)
         except KeyError as error:
             raise UserError(f"{path}, {place}: `{error.args[0]}` is missing.") from error
@@ -48,16 +49,8 @@ def as_text(value: Any, column: str) -> str:
     return str(value).strip()
 
 
-def _parse(text: str, path: str | Path, first_line: int = 1) -> Any:
-    try:
-        return json.loads(text.rstrip())
-    except json.JSONDecodeError as error:
-        raise UserError(f"{path}, line {first_line + error.lineno - 1}: not valid JSON ({error.msg}).") from error
-
-
 def _json_rows(path: str | Path) -> Iterator[PlacedRow]:
-    with open_text(path) as file:
-        rows = _parse(file.read(), path)
+    rows = read_json(path)
     if not isinstance(rows, list):
         raise UserError(f"{path}: expected a list of objects.")
     return ((f"item {number}", row) for number, row in enumerate(rows, 1))

@@ -1,6 +1,7 @@
 """The trace file: rollouts to imitate. Frames are named by time, and the file holds no pixels."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from reflect_r1.errors import UserError
@@ -16,6 +17,7 @@ def read_traces(path: str | Path, protocol: Protocol, video_root: str | Path | N
         if trace.error:
             raise UserError(f"{path}, line {number}: this rollout failed, so it is no trace ({trace.error})")
         trace.move_video(os.path.abspath(Path(video_root or Path(path).parent) / trace.question.video))
+        trace.question = replace(trace.question, subtitles=None)  # the trace holds the cues that were shown
         for record in trace.stages.values():
             for turn in record.turns:
                 turn.token_ids = None  # the teacher's tokenizer need not be the student's

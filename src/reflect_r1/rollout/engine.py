@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from reflect_r1.protocol.conversation import Message
 from reflect_r1.protocol.frames import Tiling
-from reflect_r1.protocol.records import Rollout
+from reflect_r1.protocol.records import Rollout, Usage
 
 
 @dataclass(frozen=True)
@@ -21,12 +21,17 @@ class TurnRequest:
 
 @dataclass(frozen=True)
 class Reply:
-    """`finished` is false if the turn's tokens or the model's context ran out. vLLM gives `logprobs`."""
+    """`finished` is false if the turn's tokens or the model's context ran out. vLLM gives `logprobs`.
+
+    `error` says why the model could not be asked, which fails the rollout.
+    """
 
     text: str
     token_ids: tuple[int, ...] | None = None
     finished: bool = True
     logprobs: tuple[float, ...] = ()
+    usage: Usage | None = None
+    error: str | None = None
 
 
 @dataclass(frozen=True)
@@ -42,10 +47,15 @@ class Sampling:
 
 class Engine(ABC):
     tiling = Tiling()
+    sampling = Sampling()
 
     @abstractmethod
     def generate(self, requests: Sequence[TurnRequest]) -> list[Reply]:
         """One reply to each request."""
 
-    def forget(self) -> None:  # noqa: B027
-        """Drop whatever was cached. The loop calls this at the end of every batch."""
+    def use(self, sampling: Sampling) -> None:
+        """Sample in this way from now on, starting again from its seed."""
+        self.sampling = sampling
+
+    def forget(self, keep_overview: bool = False) -> None:  # noqa: B027
+        """Drop whatever was cached. With `keep_overview`, the next batch is about the same video."""

@@ -2,15 +2,17 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 
 from reflect_r1.backbones.base import Backbone, Unit
+from reflect_r1.protocol.records import Usage
 from reflect_r1.rollout.engine import Engine, Reply, Sampling, TurnRequest
 
 
 class ModelEngine(Engine):
     def __init__(self, backbone: Backbone, sampling: Sampling | None, context: int) -> None:
         self.backbone, self.tiling, self.context = backbone, backbone.tiling, context
-        self.sampling = sampling or Sampling()
+        self.use(sampling or Sampling())
 
     @abstractmethod
     def _complete(self, requests: Sequence[TurnRequest], prompts: list[list[Unit]], limits: list[int]) -> list[Reply]:
@@ -18,10 +20,8 @@ class ModelEngine(Engine):
 
     def generate(self, requests: Sequence[TurnRequest]) -> list[Reply]:
         prompts = [self.backbone.prompt(request.messages) for request in requests]
-        limits = [
-            min(request.max_tokens, self.context - self.backbone.length(prompt))
-            for request, prompt in zip(requests, prompts, strict=True)
-        ]
+        lengths = list(map(self.backbone.length, prompts))
+        limits = [min(it.max_tokens, self.context - length) for it, length in zip(requests, lengths, strict=True)]
         # A prompt that fills the context is not cut: it gets an empty reply, which ends its stage.
         fitting = [place for place, limit in enumerate(limits) if limit > 0]
         replies = [self._reply([], [])] * len(requests)
@@ -30,7 +30,7 @@ class ModelEngine(Engine):
                 [requests[it] for it in fitting], [prompts[it] for it in fitting], [limits[it] for it in fitting]
             )
             for place, reply in zip(fitting, sampled, strict=True):
-                replies[place] = reply
+                replies[place] = replace(reply, usage=Usage(lengths[place], len(reply.token_ids or ())))
         return replies
 
     def _reply(self, token_ids: Sequence[int], logprobs: Sequence[float] = ()) -> Reply:

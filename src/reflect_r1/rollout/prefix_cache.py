@@ -73,6 +73,19 @@ class PrefixCache:
         logits = self._run([token for _, token in leaders.values()], positions, TreeCall(attend))
         return logits[[places[self._tips[row]] for row in rows]]
 
+    def part(self, prefixes: Sequence[Sequence[Unit]]) -> "PrefixCache":
+        """A cache that holds only these prefixes, which this one has run."""
+        kept = PrefixCache(self.model, self.vision)
+        if not prefixes:
+            return kept
+        pairs = [(kept.tree.add(prefix)[1], self.tree.add(prefix)[1]) for prefix in prefixes]
+        origins = np.zeros(kept.tree.size, np.int64)
+        for new, old in pairs:
+            origins[new] = old
+        kept._layers = {layer: pool[:, :, :, origins] for layer, pool in self._layers.items()}
+        kept._features = {visual: self._features[visual] for visual in kept.tree.take_growth().visuals}
+        return kept
+
     def _prefill(self) -> None:
         growth, device = self.tree.take_growth(), self.model.device
         slots = torch.arange(growth.first_slot, self.tree.size, device=device)

@@ -8,7 +8,8 @@ from typing import Self
 from reflect_r1.backbones.attention import headless
 from reflect_r1.backbones.loading import load_backbone, load_model, resolve_protocol
 from reflect_r1.backbones.vision import VisionEncoder
-from reflect_r1.errors import VideoError
+from reflect_r1.errors import UserError
+from reflect_r1.protocol.loading import ProtocolSource
 from reflect_r1.protocol.questions import Question
 from reflect_r1.protocol.records import Rollout
 from reflect_r1.protocol.stages import Protocol
@@ -30,7 +31,7 @@ class Reflector:
     def from_pretrained(
         cls,
         name: str | Path,
-        protocol: str | Path | Protocol | None = None,
+        protocol: ProtocolSource | None = None,
         sampling: Sampling | None = None,
         vllm: VLLMSettings | None = None,
     ) -> Self:
@@ -49,9 +50,22 @@ class Reflector:
             vision.freeze(headless(model))
         return cls(protocol, TransformersEngine(model, vision, sampling), library)
 
+    @classmethod
+    def from_endpoint(
+        cls, base_url: str, name: str, protocol: ProtocolSource | None = None, sampling: Sampling | None = None
+    ) -> Self:
+        """A model behind an OpenAI-compatible server. The key, if it needs one, is in OPENAI_API_KEY."""
+        from reflect_r1.rollout.endpoint_engine import EndpointEngine  # its client is slow to import
+
+        protocol = resolve_protocol(name, protocol, on_hub=False).for_evaluation()
+        library = VideoLibrary(protocol.search)
+        return cls(protocol, EndpointEngine(base_url, name, library.store, sampling), library)
+
     def ask(self, video: str | Path, question: str, options: Sequence[str] = ()) -> Rollout:
+        if self.protocol.vote_temperature:
+            raise UserError("A protocol with `vote_temperature` is for evaluate.py.")
         asked = Question("ask", str(Path(video).absolute()), question, tuple(options))
         (rollout,) = roll_out([asked], self.protocol, self.engine, self.library)
         if rollout.error:
-            raise VideoError(rollout.error)
+            raise UserError(rollout.error)
         return rollout

@@ -1,4 +1,4 @@
-"""Generation with a transformers model, on a prefix cache that lasts for one batch of rollouts."""
+"""Generation with a transformers model, on a prefix cache that lasts for one batch of rollouts, or one video."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,23 +18,30 @@ from reflect_r1.rollout.prefix_cache import PrefixCache
 class TransformersEngine(ModelEngine):
     def __init__(self, model: Any, vision: VisionEncoder, sampling: Sampling | None = None) -> None:
         enable_tree(model)
+        self.model, self.vision = model, vision
         super().__init__(vision.backbone, sampling, vision.backbone.max_tokens)
-        self.model, self.vision, sampling = model, vision, self.sampling
         self._cache = PrefixCache(model, vision)
-        self._generator = torch.Generator(model.device).manual_seed(sampling.seed)
+        self._first_prompts: dict[str, list[Unit]] = {}  # of each stage, since `forget`
         self._vocabulary = len(self.backbone.tokenizer)
+
+    def use(self, sampling: Sampling) -> None:
+        super().use(sampling)
+        self._generator = torch.Generator(self.model.device).manual_seed(sampling.seed)
         self._filters = LogitsProcessorList(
             ([TopKLogitsWarper(sampling.top_k)] if sampling.top_k else [])
             + ([TopPLogitsWarper(sampling.top_p)] if sampling.top_p < 1 else [])
             + ([MinPLogitsWarper(sampling.min_p)] if sampling.min_p else [])
         )
 
-    def forget(self) -> None:
-        self._cache = PrefixCache(self.model, self.vision)
+    def forget(self, keep_overview: bool = False) -> None:
+        # Wherever a layout puts the overview, the first prompt of some stage holds it.
+        self._cache = self._cache.part(list(self._first_prompts.values()) if keep_overview else [])
+        self._first_prompts = {}
 
     @torch.no_grad()
     def _complete(self, requests: Sequence[TurnRequest], prompts: list[list[Unit]], limits: list[int]) -> list[Reply]:
         replies: list[list[int]] = [[] for _ in prompts]
+        self._first_prompts.setdefault(requests[0].stage, prompts[0])
         self._cache.begin([prompt[:-1] for prompt in prompts])
         last: dict[int, Any] = {row: prompt[-1] for row, prompt in enumerate(prompts)}
         while last:

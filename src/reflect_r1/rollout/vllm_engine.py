@@ -70,14 +70,17 @@ class VLLMEngine(ModelEngine):
     def __init__(self, llm: Any, backbone: Backbone, store: FrameStore, sampling: Sampling | None = None) -> None:
         super().__init__(backbone, sampling, min(backbone.max_tokens, llm.llm_engine.model_config.max_model_len))
         self.llm, self.store = llm, store
-        self._seeds = random.Random(self.sampling.seed)
         self._media: dict[Visual, tuple[Any, str]] = {}
         # The head may have spare rows that stand for no token.
         spare = range(len(backbone.tokenizer), backbone.config.get_text_config().vocab_size)
         self._bias = dict.fromkeys([*backbone.vision_tokens, *spare], _NEVER)
 
-    def forget(self) -> None:
-        self._media = {}
+    def use(self, sampling: Sampling) -> None:
+        super().use(sampling)
+        self._seeds = random.Random(sampling.seed)
+
+    def forget(self, keep_overview: bool = False) -> None:
+        self._media = {key: it for key, it in self._media.items() if keep_overview and isinstance(key, Overview)}
 
     def _complete(self, requests: Sequence[TurnRequest], prompts: list[list[Unit]], limits: list[int]) -> list[Reply]:
         outputs = self.llm.generate(

@@ -9,8 +9,8 @@ from reflect_r1.files import write_whole
 from reflect_r1.protocol.questions import Question
 from reflect_r1.protocol.records import StageRecord, write_rollouts
 from reflect_r1.protocol.stages import Protocol, Stage
+from reflect_r1.rollout.batches import roll_out_in_batches
 from reflect_r1.rollout.engine import Engine
-from reflect_r1.rollout.loop import roll_out_in_batches
 from reflect_r1.video.library import VideoLibrary
 
 _BATCH = 64

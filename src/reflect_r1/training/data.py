@@ -16,6 +16,7 @@ from reflect_r1.protocol.questions import Question
 from reflect_r1.protocol.stages import Protocol
 from reflect_r1.ranks import gather, my_share
 from reflect_r1.readers.questions import questions_from_rows, read_questions
+from reflect_r1.readers.subtitles import read_subtitles
 from reflect_r1.readers.traces import read_traces
 from reflect_r1.video.decode import open_video
 from reflect_r1.video.store import FrameStore
@@ -63,16 +64,18 @@ def trace_dataset(
 
 
 def check_videos(questions: Iterable[Question]) -> None:
-    """Name the videos that do not open, now and not hours into the run."""
+    """Name the videos, and their subtitles, that do not open, now and not hours into the run."""
 
     def fault_of(question: Question) -> str | None:
         try:
+            if question.subtitles:
+                read_subtitles(question.subtitles)
             with open_video(question.video):
                 return None
-        except VideoError as error:
+        except UserError as error:
             return f"question {question.id}: {error}"
 
-    mine = my_share(list({question.video: question for question in questions}.values()))
+    mine = my_share(list({(it.video, it.subtitles): it for it in questions}.values()))
     if faults := list(filter(None, gather([fault_of(it) for it in tqdm(mine, "Checking videos", delay=5)]))):
         raise UserError("\n  ".join([f"{len(faults)} video(s) cannot be read:", *faults[:_FAULTS_SHOWN]]))
 

@@ -41,6 +41,8 @@ def read_inputs(
 ) -> RunInputs:
     backbone = load_backbone(model, processing_class)
     protocol = resolve_protocol(model, protocol or args.protocol, default="paper")
+    if protocol.vote_temperature:
+        raise UserError("A protocol with `vote_temperature` is for evaluate.py, and cannot be trained.")
     adapter = plan_adapter(model, backbone, args, peft_config, quantization_config)
     for name in protocol.tools:
         protocol.tool(name)

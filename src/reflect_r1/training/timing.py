@@ -56,5 +56,5 @@ class TimedEngine(Engine):
         with self._timer.part("generation"):
             return self._engine.generate(requests)
 
-    def forget(self) -> None:
-        self._engine.forget()
+    def forget(self, keep_overview: bool = False) -> None:
+        self._engine.forget(keep_overview)

@@ -14,11 +14,10 @@ from reflect_r1.backbones.attention import enable_tree, headless
 from reflect_r1.backbones.vision import VisionEncoder
 from reflect_r1.errors import UserError
 from reflect_r1.protocol.loading import CHECKPOINT_FILE, load_protocol, save_protocol
-from reflect_r1.protocol.rewards import score_rollout
 from reflect_r1.protocol.statistics import rollout_statistics
-from reflect_r1.ranks import gather
+from reflect_r1.ranks import pool
+from reflect_r1.rollout.batches import roll_out_in_batches
 from reflect_r1.rollout.engine import Engine, Sampling
-from reflect_r1.rollout.loop import roll_out_in_batches
 from reflect_r1.rollout.transformers_engine import TransformersEngine
 from reflect_r1.training.data import QuestionSource, checked_questions
 from reflect_r1.training.lora import finish_adapter, model_arguments, widen_adapter
@@ -133,9 +132,7 @@ class TreeTrainerMixin(ResumingMixin):
         self.model.eval()  # TRL's `log` tells evaluation from training by this
         with self._engine(Sampling()) as engine:
             batches = list(roll_out_in_batches(questions, protocol, engine, self.library, size))
-        rollouts = [rollout for batch in gather(batches) for rollout in batch]
-        for rollout in rollouts:
-            score_rollout(rollout, protocol)
+        rollouts = [rollout for batch in pool(batches) for rollout in batch]
         # Unlike in training logs, a question whose video failed stays in the denominator.
         accuracies = {
             f"{name}/accuracy": sum(it.stages[name].right for it in rollouts) / len(rollouts)

@@ -17,7 +17,7 @@ from reflect_r1.errors import VideoError
 from reflect_r1.protocol.frames import Size
 
 # Many containers round timestamps to the millisecond, so a frame may say that it starts half of one late.
-_TOLERANCE = 6e-4
+TOLERANCE = 6e-4
 # These store only decoding times. The display times that FFmpeg makes up for them are out of order with B-frames.
 _NO_DISPLAY_TIMES = ("avi", "asf")
 
@@ -33,7 +33,7 @@ class DecodedVideo:
 
 
 @dataclass(frozen=True)
-class _Timeline:
+class Timeline:
     """When each frame starts. Unless `stamped`, frames do not know their own times and are matched by order."""
 
     starts: list[float]
@@ -58,7 +58,7 @@ def open_video(path: str | Path) -> Iterator[tuple[InputContainer, VideoStream]]
 
 def decode_video(path: str | Path, fps: float, max_frames: int, max_pixels: int) -> DecodedVideo:
     """Sample at `fps`, or more slowly if that would give over `max_frames`."""
-    timeline = _timeline(path)
+    timeline = read_timeline(path)
     times = _sample_times(timeline.duration, fps, max_frames)
 
     pictures: list[bytes] = []
@@ -67,7 +67,7 @@ def decode_video(path: str | Path, fps: float, max_frames: int, max_pixels: int)
         size, scaler = None, VideoReformatter()
         for frame, until in _shown_frames(container, stream, timeline, times):
             size = size or _display_size(frame, stream, max_pixels)
-            if (due := bisect_left(times, until - _TOLERANCE) - len(pictures)) > 0:
+            if (due := bisect_left(times, until - TOLERANCE) - len(pictures)) > 0:
                 pictures += [_to_jpeg(frame, size, scaler)] * due
     if size is None:
         raise VideoError(f"{path}: no frame could be decoded.")
@@ -77,20 +77,20 @@ def decode_video(path: str | Path, fps: float, max_frames: int, max_pixels: int)
 def sampled_shape(path: str | Path, fps: float, max_frames: int, max_pixels: int) -> tuple[int, int]:
     """About how many pictures `decode_video` would give, and of how many pixels. It trusts the header."""
     with open_video(path) as (container, stream):
-        duration = container.duration / av.time_base if container.duration else _timeline(path).duration
+        duration = container.duration / av.time_base if container.duration else read_timeline(path).duration
         return len(_sample_times(duration, fps, max_frames)), min(max_pixels, stream.width * stream.height)
 
 
 def _sample_times(duration: float, fps: float, max_frames: int) -> list[float]:
     step = max(1 / fps, duration / max_frames)
-    return [round(index * step, 3) for index in range(max(1, math.ceil((duration - _TOLERANCE) / step)))]
+    return [round(index * step, 3) for index in range(max(1, math.ceil((duration - TOLERANCE) / step)))]
 
 
-def _seconds(timestamp: int, stream: VideoStream) -> float:
+def stream_seconds(timestamp: int, stream: VideoStream) -> float:
     return float((timestamp - (stream.start_time or 0)) * (stream.time_base or 0))
 
 
-def _timeline(path: str | Path) -> _Timeline:
+def read_timeline(path: str | Path) -> Timeline:
     """Read from the packets, because headers lie. Nothing is decoded."""
     with open_video(path) as (container, stream):
         stamped = container.format.name not in _NO_DISPLAY_TIMES
@@ -98,30 +98,30 @@ def _timeline(path: str | Path) -> _Timeline:
         if not packets:
             raise VideoError(f"{path}: has no frames.")
         usual = 1 / float(stream.guessed_rate or 25)
-        timed = sorted((_seconds(stamp, stream), length) for stamp, length in packets if stamp is not None)
+        timed = sorted((stream_seconds(stamp, stream), length) for stamp, length in packets if stamp is not None)
         if len(timed) < len(packets):
-            return _Timeline([index * usual for index in range(len(packets))], len(packets) * usual, stamped=False)
+            return Timeline([index * usual for index in range(len(packets))], len(packets) * usual, stamped=False)
         last_start, last_length = timed[-1]
         duration = last_start + (float(last_length * (stream.time_base or 0)) or usual)
-        return _Timeline([start for start, _ in timed], duration, stamped)
+        return Timeline([start for start, _ in timed], duration, stamped)
 
 
 def _shown_frames(
-    container: InputContainer, stream: VideoStream, timeline: _Timeline, times: list[float]
+    container: InputContainer, stream: VideoStream, timeline: Timeline, times: list[float]
 ) -> Iterator[tuple[av.VideoFrame, float]]:
     """Each decoded frame, with the time at which the next one replaces it."""
     starts = timeline.starts
-    wanted = {starts[max(0, bisect_right(starts, time + _TOLERANCE) - 1)] for time in times}
+    wanted = {starts[max(0, bisect_right(starts, time + TOLERANCE) - 1)] for time in times}
     stream.thread_type = "AUTO"
     shown, count = None, 0
     for packet in container.demux(stream):
         # A frame that is not sampled, and that no other frame is built from, need not be decoded.
-        unwanted = timeline.stamped and packet.pts is not None and _seconds(packet.pts, stream) not in wanted
+        unwanted = timeline.stamped and packet.pts is not None and stream_seconds(packet.pts, stream) not in wanted
         stream.codec_context.skip_frame = "NONREF" if unwanted else "DEFAULT"
         for frame in packet.decode():
             if shown is not None:
                 stamp = frame.pts if timeline.stamped else None
-                yield shown, starts[min(count, len(starts) - 1)] if stamp is None else _seconds(stamp, stream)
+                yield shown, starts[min(count, len(starts) - 1)] if stamp is None else stream_seconds(stamp, stream)
             shown, count = frame, count + 1
     if shown is not None:
         yield shown, math.inf

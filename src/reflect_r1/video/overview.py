@@ -21,4 +21,4 @@ def plan_overview(clip: Clip, settings: OverviewSettings, tiling: Tiling) -> Ove
         enlarge = max(1.0, math.sqrt(settings.min_frame_tokens * tiling.pixels**2 / math.prod(size)))
         size = round(size[0] * enlarge), round(size[1] * enlarge)
         size = tiling.fit(size, min(settings.max_frame_tokens, budget // blocks))
-    return Overview(clip.path, times, size, clip.start, clip.duration)
+    return Overview(clip.path, times, size, clip.start, clip.duration, tiling.frames)

@@ -1,6 +1,6 @@
 """The frame store: each video is decoded once, and kept as JPEGs under its content and the sampling settings."""
 
-import hashlib
+from base64 import b64encode
 from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from xxhash import xxh3_128, xxh3_128_hexdigest
+from xxhash import xxh3_128_hexdigest
 
 from reflect_r1.errors import VideoError
+from reflect_r1.files import file_digest
 from reflect_r1.protocol.frames import Frame, Size, Tiling, Visual
 from reflect_r1.protocol.stages import SearchSettings
 from reflect_r1.video.cache import ArrayCache
@@ -65,6 +66,11 @@ class FrameStore:
             box = (left * width, top * height, right * width, bottom * height)
         return video.picture(video.index_at(frame.time)).resize(size or frame.size, Image.Resampling.BICUBIC, box)
 
+    def data_url(self, frame: Frame) -> str:
+        buffer = BytesIO()
+        self.picture(frame).save(buffer, "JPEG", quality=90)
+        return f"data:image/jpeg;base64,{b64encode(buffer.getvalue()).decode()}"
+
     def digest(self, visual: Visual) -> str:
         """Equal for frames, or for overviews, with the same pixels."""
         video = self.open(visual.video)
@@ -96,7 +102,6 @@ class FrameStore:
         key = f"digest/{Path(path).resolve().as_uri()}/{file_version}"
         if entry := self.cache.get(key):
             return entry["digest"].tobytes().hex()
-        with open(path, "rb") as file:
-            digest = hashlib.file_digest(file, xxh3_128).digest()
+        digest = file_digest(path)
         self.cache.put(key, digest=np.frombuffer(digest, np.uint8))
         return digest.hex()

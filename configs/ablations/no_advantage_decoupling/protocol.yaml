@@ -1,0 +1,3 @@
+# Table 4. The change is in the training settings; this only names it for the tables.
+extends: checkpoint
+variant: no_advantage_decoupling

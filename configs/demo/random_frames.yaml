@@ -1,4 +1,0 @@
-# A control: searches ignore the query, and return random frames from the window that was asked for.
-extends: protocol.yaml
-tools:
-  seek_video_frames: reflect_r1.video.search:SEEK_RANDOM_FRAMES

@@ -1,0 +1,1 @@
+"""One file for each name that `--benchmark` and `--format` take. Each defines `FORMAT`, and is found by itself."""
