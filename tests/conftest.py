@@ -1,16 +1,20 @@
+import json
 import os
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import servers
 import tiny_models
 import yaml
-from scripts import Script, noise_video, row_of, save_adapter, varied_turns, write_lines
+from scripts import Script, call_with, noise_video, row_of, save_adapter, varied_turns, write_lines
 
 from reflect_r1 import SDGRPOConfig, SDGRPOTrainer
 from reflect_r1.backbones.loading import load_backbone
+from reflect_r1.cli import evaluate
 from reflect_r1.protocol.loading import load_protocol
 from reflect_r1.protocol.questions import Question
+from reflect_r1.rollout import reflector
 from reflect_r1.synthesis.synthesize import synthesize
 from reflect_r1.synthesis.teacher import LabelTeacher
 from reflect_r1.training import tree_trainer
@@ -148,5 +152,40 @@ def make_trainer(tmp_path, questions, protocol):
         trainer.current_gradient_accumulation_steps = 1  # set by `train`, which some tests do without
         trainer.model.train()
         return trainer
+
+    return make
+
+
+@pytest.fixture
+def local_hub(monkeypatch, tmp_path):
+    """Points the real client at a stand-in. Gives its repositories, to fill, and the files that were fetched."""
+    repositories, downloads = {}, []
+    with servers.serving(servers.hub(repositories, downloads)) as address:
+        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", address)
+        template = address + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr("huggingface_hub.utils._cache_assets.HF_ASSETS_CACHE", tmp_path / "assets")
+        yield repositories, downloads
+
+
+@pytest.fixture
+def evaluated(tmp_path):
+    """Runs evaluate.py into a folder of that name, and gives its metrics."""
+
+    def run(*arguments, name="out"):
+        call_with(evaluate.main, *arguments, "--output_dir", tmp_path / name)
+        return json.loads((tmp_path / name / "metrics.json").read_text())
+
+    return run
+
+
+@pytest.fixture
+def speaking(monkeypatch, qwen_path, protocol_file):
+    """Has the evaluated model say `turns`. Gives the flags that name it, and the script with its requests."""
+
+    def make(turns, *protocols):
+        script = Script(turns, load_backbone(qwen_path))
+        monkeypatch.setattr(reflector, "TransformersEngine", lambda *arguments: script)
+        return ("--model_name_or_path", qwen_path, "--protocol", protocol_file(), *protocols), script
 
     return make

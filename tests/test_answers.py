@@ -20,6 +20,53 @@ def test_ways_to_say_c(response):
     assert parse_answer(response, QUESTION) == "C"
 
 
+@pytest.mark.parametrize(
+    ("expected", "responses"),
+    [
+        ("C", ["C", "c", "(C)", "C.", "**C**", "Answer: C", "Best answer: C", "`C`", "ANSWER - C", "__C__", "$C$"]),
+        ("C", ["\\boxed{C}", "Final Answer:\nC", "The correct answer is (c).", "'C'", "\u201cC\u201d", "C\u3002"]),
+        (
+            "C",
+            ["C. The TV and DVD player", "the TV and DVD player", "THE TV AND DVD PLAYER.", "C) the TV and DVD player"],
+        ),
+        ("C", ["The answer is the TV and DVD player.", "C - The TV and DVD player", "**C. The TV and DVD player**"]),
+        ("B", ["B. A man walks in", "(B) A man walks in.", "b: A man walks in", "A man walks in", "B A man walks in"]),
+        (
+            "D",
+            [
+                "Based on the frames, D",
+                "Clearly D.",
+                "Answer: D\nA is too early.",
+                "After all, D",
+                "Because of the light, it's (D)",
+                "A look shows D",
+            ],
+        ),
+        ("C", ["<think>Perhaps A.</think><answer>C</answer>", "<think>B?\nD?</think>\n<answer>\n(C)\n</answer>"]),
+        ("C", ["Perhaps A. <answer>C</answer>", "Perhaps A.</think>C", "<think>Perhaps A.</think>Answer: C"]),
+        (None, ["A or B or C or D", "E", "", "A, B, C, D", "ABCD", "A and C", "(E)", "e.", "\n", "<answer></answer>"]),
+        (
+            None,
+            [
+                "Either C or D",
+                "C, or maybe D",
+                "A) or B)",
+                "Not D",
+                "All but D",
+                "It cannot be D",
+                "A\nB\nC",
+                "<tool_call>C</tool_call>",
+            ],
+        ),
+        (ABSTENTION, ["I don't know", "I don\u2019t know.", "I DON'T KNOW!", "I dont know", "**I do not know.**"]),
+        (ABSTENTION, ["Sorry, I don't know.", "I don't know if it is C", "<answer>I cannot tell</answer>"]),
+    ],
+)
+def test_responses_that_other_scorers_misread(expected, responses):
+    question = Question("q", "v", "?", ("A lamp", "A man walks in", "The TV and DVD player", "Nothing"), "C")
+    assert {it: parse_answer(it, question) for it in responses} == dict.fromkeys(responses, expected)
+
+
 @pytest.mark.parametrize(("response", "letter"), [("B. A dog runs off", "B"), ("A dog runs off", "B"), ("Both", "D")])
 def test_an_options_words_are_not_taken_for_letters(response, letter):
     assert parse_answer(response, QUESTION) == letter

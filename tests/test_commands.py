@@ -1,6 +1,7 @@
 """The scripts and the `reflect-r1` command, as users call them."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -55,16 +56,16 @@ def test_from_questions_to_a_table(model_path, data, protocol_file, questions, t
     assert "token_sum" in load_rollouts(tmp_path / "rl" / "rollouts.jsonl")[0].final.rewards
 
     trained = ("--data", data, "--model_name_or_path", tmp_path / "rl")
-    assert "rollouts.jsonl exists" in refusal(capsys, evaluate.main, *trained, "--output_dir", tmp_path / "rl")
+    assert "holds a training run" in refusal(capsys, evaluate.main, *trained, "--output_dir", tmp_path / "rl")
     call_with(evaluate.main, *trained, "--benchmark", "questions", "--output_dir", tmp_path / "out")
-    assert "| intuition | verification | arbitration | ΔAcc |" in capsys.readouterr().out
+    assert re.search(r"\| intuition \| verification \| arbitration +\| ΔAcc ", capsys.readouterr().out)
     metrics = metrics_in(tmp_path / "out")
     assert (metrics["questions"], metrics["unparsed"], metrics["run"]["protocol"]["max_turn_tokens"]) == (2, 2, 6)
 
     call_with(
         evaluate.main, "--data", data, "--predictions", tmp_path / "out" / "predictions.jsonl", "--output_dir", tmp_path
     )
-    assert metrics_in(tmp_path).items() <= metrics.items()
+    assert (metrics_in(tmp_path) | {"run": metrics["run"]}).items() <= metrics.items()
     asked = Reflector.from_pretrained(tmp_path / "rl").ask(questions[0].video, "What falls?", questions[0].options)
     assert asked.final.turns == load_rollouts(tmp_path / "out" / "rollouts.jsonl")[0].final.turns
 
@@ -78,10 +79,11 @@ def test_every_question_stays_in_the_denominator(unseen, tmp_path, capsys):
     )
     arguments = ("--data", unseen, "--predictions", predictions, "--output_dir", tmp_path)
     call_with(evaluate.main, *arguments)
-    assert metrics_in(tmp_path) == {
+    expected = {
         **{"format_version": 1, "accuracy": 40, "questions": 5, "unparsed": 1, "failed": 1},
         **{"stages": {"first": 20, "last": 40}, "delta_accuracy": 20, "fixed": 2, "broken": 1},
     }
+    assert metrics_in(tmp_path).items() >= expected.items()
     assert "--overwrite" in refusal(capsys, evaluate.main, *arguments)
 
 
@@ -170,6 +172,15 @@ def test_a_recipes_values_are_read_as_their_flags_would_be(tmp_path, capsys):
     assert (args.report_to, args.save_strategy, script.lora_target_modules) == ([], "no", "all-linear")
     recipe.write_text(typed + "dtype: bf16")
     assert "r.yaml: `dtype` is 'bf16'; choose from" in refusal(capsys, train.sdgrpo, "--config", recipe)
+
+
+def test_a_recipe_extends_another(tmp_path, capsys):
+    (tmp_path / "base.yaml").write_text("model_name_or_path: m\ndataset_name: q.csv\nseed: 1\nphase: warmup")
+    (tmp_path / "r.yaml").write_text("extends: base.yaml\nseed: 2")
+    script, args = parse_recipe(SDGRPOScriptArguments, SDGRPOConfig, ["--config", str(tmp_path / "r.yaml")])
+    assert (script.dataset_name, args.seed, args.phase) == (["q.csv"], 2, "warmup")
+    (tmp_path / "base.yaml").write_text("extends: r.yaml")
+    assert "goes in a circle" in refusal(capsys, train.sdgrpo, "--config", tmp_path / "r.yaml")
 
 
 def test_the_report_shows_frames_and_keeps_text_as_text(protocol, library, questions, tmp_path):

@@ -16,7 +16,7 @@ def test_the_short_demo_and_the_notebook(tmp_path, capsys):
     # Left to find the device by itself, DeepSpeed prints a warning, which must stay out of the table.
     table = run("reflect-r1", "demo", "--short", "--output_dir", tmp_path, DS_ACCELERATOR=None)
     metrics = json.loads((tmp_path / "metrics.json").read_text())
-    assert len(table.splitlines()) == 5 and "random frames" in table
+    assert table.startswith("### Accuracy") and table.count("\n|") == 5 and "random frames" in table
     assert (metrics["questions"], metrics["failed"]) == (24, 0)
     assert metrics["search_rate"] >= 80  # a short run learns the format, though not the task
     assert len(load_rollouts(tmp_path / "rollouts.jsonl")) == 24

@@ -113,16 +113,16 @@ def test_the_slurm_script_joins_two_launchers_as_two_machines(inputs, alone, tmp
 
 def test_evaluation_is_shared_and_gives_one_processs_files(inputs, tmp_path):
     arguments = ["--data", inputs / "three.jsonl", "--model_name_or_path", inputs / "qwen", "--batch_size", 1]
-    arguments += ["--protocol", inputs / "protocol.yaml"]
+    arguments += ["--protocol", inputs / "protocol.yaml", "--temperature", 1]
     evaluate.main([*map(str, arguments), "--output_dir", str(tmp_path / "one")])
     done = attempt(*launcher("ddp"), "evaluate.py", *arguments, "--output_dir", tmp_path / "two")
 
     assert done.returncode == 0 and done.stdout.count("ΔAcc") == 1, done.stderr
     assert "2/2" in done.stderr and "3/3" not in done.stderr  # the first rank's progress
-    assert sorted(os.listdir(tmp_path / "two")) == ["metrics.json", "predictions.jsonl", "rollouts.jsonl"]
-    for name in ("predictions.jsonl", "rollouts.jsonl"):
-        assert (tmp_path / "two" / name).read_text() == (tmp_path / "one" / name).read_text()
+    assert sorted(os.listdir(tmp_path / "two")) == sorted(os.listdir(tmp_path / "one"))
+    assert load_rollouts(tmp_path / "two" / "rollouts.jsonl") == load_rollouts(tmp_path / "one" / "rollouts.jsonl")
     one, two = (json.loads((tmp_path / it / "metrics.json").read_text()) for it in ("one", "two"))
+    assert one["cost"].pop("seconds") > 0 and two["cost"].pop("seconds") > 0
     assert (one["run"].pop("processes"), two["run"].pop("processes")) == (1, 2) and one == two
 
 

@@ -22,7 +22,8 @@ FILES = [it for folder in ("accelerate_configs", "configs", "src") for it in sor
 def recipe(path):
     classes = (ScriptArguments, ReflectSFTConfig) if "sft" in path else (SDGRPOScriptArguments, SDGRPOConfig)
     return parse_recipe(
-        *classes, ["--config", path, *([] if "dataset_name" in read_yaml(path) else ["--dataset_name", "x"])]
+        *classes,
+        ["--config", path, *([] if read_yaml(path).keys() & {"dataset_name", "extends"} else ["--dataset_name", "x"])],
     )
 
 
@@ -33,9 +34,10 @@ def test_every_yaml_file_is_read_by_what_it_is_for(path):
     elif path.stem in PHASES:
         script, args = recipe(str(path))
         assert Path(args.output_dir).parts[-2:] == (path.parent.name, getattr(args, "phase", "sft"))
-        assert path.stem == "sft" or script.model_name_or_path.endswith(
-            f"{path.parent.name}/{PHASES[PHASES.index(path.stem) - 1]}"
-        )
+        before = path.with_stem(PHASES[PHASES.index(path.stem) - 1])
+        start = f"{path.parent.name}/{before.stem}" if before.exists() else "paper/sft"  # as ablations do
+        assert path.stem == "sft" or script.model_name_or_path.endswith(start)
+        assert getattr(args, "advantage_scope", "stage") == ("global" if "decoupling" in str(path) else "stage")
         assert not args.protocol or load_protocol(args.protocol).stages
     elif "prompts" in (path.stem, path.parent.name):
         assert Prompts.model_validate(read_yaml(path)).stages

@@ -1,6 +1,6 @@
 """Whether reflection helped, and how it went wrong (Table 3 and Appendix F)."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -45,6 +45,10 @@ def analyse_reflection(outcomes: Sequence[Outcome]) -> dict[str, Any]:
             "unparsed": sum(it.answer is None for it in marks),
         }
 
+    by_pattern = defaultdict[str, Counter[str]](Counter)
+    for marks in asked:
+        by_pattern[_pattern(marks[0], marks[1:-1], marks[-1])]["/".join(map(_verdict, marks))] += 1
+    commonest = sorted(by_pattern, key=lambda pattern: -by_pattern[pattern].total())
     return {
         "stages": {name: of_stage(name) for name in outcomes[0].stages},
         "copied": {
@@ -52,8 +56,7 @@ def analyse_reflection(outcomes: Sequence[Outcome]) -> dict[str, Any]:
             "when_first_wrong": copied(marks for marks in with_first if not marks[0].right),
             "when_contradicted": copied(filter(contradicted, with_first)),
         },
-        "outcomes": dict(sorted(Counter("/".join(map(_verdict, marks)) for marks in asked).items())),
-        "patterns": dict(Counter(_pattern(marks[0], marks[1:-1], marks[-1]) for marks in asked).most_common()),
+        "outcomes": {pattern: dict(by_pattern[pattern].most_common()) for pattern in commonest},
     }
 
 

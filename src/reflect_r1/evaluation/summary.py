@@ -11,7 +11,7 @@ INTERVALS = "In parentheses: 95% intervals, from resampling videos."
 
 
 def summary_tables(runs: Runs) -> list[Table]:
-    tables = (accuracy_table, _groups_table, _keyframes_table, _reflection_table, _patterns_table, _cost_table)
+    tables = (accuracy_table, _groups_table, _keyframes_table, _reflection_table, _outcomes_table, _cost_table)
     return [table for make in tables if (table := make(runs)).rows]
 
 
@@ -99,13 +99,14 @@ def _reflection_table(runs: Runs) -> Table:
     return Table("reflection", "Reflection", [row(name, it) for name, it in runs.items() if "reflection" in it])
 
 
-def _patterns_table(runs: Runs) -> Table:
+def _outcomes_table(runs: Runs) -> Table:
     rows: list[Row] = [
-        {"run": name if len(runs) > 1 else None, "pattern": pattern.replace("_", " "), "questions": count}
+        {"run": name if len(runs) > 1 else None, "pattern": pattern.replace("_", " "), "questions": sum(by.values())}
+        | {"by stage": ", ".join(f"{verdicts} {count}" for verdicts, count in by.items())}
         for name, metrics in runs.items()
-        for pattern, count in metrics.get("reflection", {}).get("patterns", {}).items()
+        for pattern, by in metrics.get("reflection", {}).get("outcomes", {}).items()
     ]
-    return Table("patterns", "What became of the first answer", rows)
+    return Table("outcomes", "What became of the first answer", rows)
 
 
 def _cost_table(runs: Runs) -> Table:

@@ -7,15 +7,20 @@ from reflect_r1.protocol.questions import Question
 
 ABSTENTION = "I don't know"
 
-_ASIDE = re.compile(r"<(think|tool_call)>.*?(?:</\1>|\Z)", re.DOTALL)
+# Some chat templates open the thought themselves, so a response may only close it.
+_ASIDE = re.compile(r"<(think|tool_call)>.*?(?:</\1>|\Z)|\A(?:(?!<think>).)*?</think>", re.DOTALL)
 _ANSWER = re.compile(r"<answer>(.*?)</answer>", re.DOTALL)
 _LEAD_IN = re.compile(r"\b(?:answer|option|choice)\s*(?:is\b\s*:?|:)\s*", re.IGNORECASE)
-_BARE_LETTER = re.compile(r"(?:option\s+)?[(\[]?([a-z])[)\]]?[.:]?", re.IGNORECASE)
-_LABELLED = re.compile(r"[(\[]?([a-z])(?:[)\]][.:]?\s*|[.:]\s+)(.+)", re.IGNORECASE | re.DOTALL)
+_BARE_LETTER = re.compile(r"(?:option\s+)?[(\['_$]*([a-z])[)\]'_$]*[.:]?", re.IGNORECASE)
+_LABELLED = re.compile(r"[(\[]?([a-z])(?:[)\]][.:]?\s*|[.:]\s+| *\n)(.+)", re.IGNORECASE | re.DOTALL)
 # Before an ordinary word, "A" and "I" are words themselves.
 _LETTER = re.compile(r"(?<![\w'-])(?![AI] (?!(?:or|and|is|because)\b)[a-z])([A-Z])(?![\w'-])")
-_DENIAL = re.compile(r"(?:\bnot|n't)\s+(?:be\s+)?(?:option\s+)?\(?[A-Z]\b|\b[A-Z]\)? is (?:not|wrong|incorrect)\b")
+_DENIAL = re.compile(
+    r"(?i:\b(?:not|cannot|never|neither|except|(?:all|anything) but|(?:other|rather) than|rules? out)|n't)"
+    r"\s+(?i:be\s+)?(?i:option\s+)?\(?[A-Z]\b|\b[A-Z]\)? (?:is (?:not|wrong|incorrect)|isn't|cannot|can't)\b"
+)
 _ABSTAINS = re.compile(
+    r"(?:(?:i'm |i am )?sorry,? (?:but )?)?"
     r"(?:i (?:do not|don't|dont) know|(?:i am |i'm )?(?:not sure|unsure)|(?:i )?(?:cannot|can't) (?:tell|determine)"
     r"|cannot be determined|(?:not enough|insufficient) (?:evidence|information))\b|unknown$"
 )

@@ -94,8 +94,8 @@ def _lay_over(base: dict[str, Any], path: Path) -> dict[str, Any]:
 def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     merged = dict(base)
     for key, value in changes.items():
-        if value is None and key in merged:
-            del merged[key]
+        if value is None:
+            merged.pop(key, None)
         elif isinstance(value, dict) and isinstance(merged.get(key), dict):
             merged[key] = _merge(merged[key], value)
         else:

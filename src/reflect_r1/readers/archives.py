@@ -44,12 +44,18 @@ def _unpack(parts: Sequence[Path], folder: Path) -> None:
     else:
         with tarfile.open(fileobj=_Joined(parts), mode="r|*", bufsize=2**16) as tarred:  # type: ignore[call-overload]
             tarred.extractall(scratch, filter="data")
-    for file in [it for it in scratch.rglob("*") if it.is_file()]:
-        target = folder / file.relative_to(scratch)
-        if not target.exists():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(file, target)
+    _move_into(scratch, folder)
     shutil.rmtree(scratch)
+
+
+def _move_into(source: Path, folder: Path) -> None:
+    """A new folder arrives whole, so that no reader takes a file that is yet to come for one that does not exist."""
+    for item in list(source.iterdir()):
+        target = folder / item.name
+        if not target.exists():
+            shutil.move(item, target)
+        elif item.is_dir():
+            _move_into(item, target)
 
 
 class _Joined:

@@ -84,6 +84,8 @@ class EndpointEngine(Engine):
             if isinstance(error, _FATAL) or type(error) is openai.APIConnectionError:
                 raise UserError(f"{cause} Check the server, the model's name and OPENAI_API_KEY.") from None
             return Reply("", error=cause)
+        except json.JSONDecodeError:
+            completion = None
         if not getattr(completion, "choices", None):
             return Reply("", error=f"{self.base_url}: the response is not a chat completion.")
         choice, usage = completion.choices[0], completion.usage

@@ -33,6 +33,7 @@ def synthesize(
     with write_whole(output) as file:
         for rollouts in roll_out_in_batches(questions, protocol, teacher, VideoLibrary(protocol.search), _BATCH):
             for rollout in rollouts:
+                rollout.seconds = None  # so that a rerun writes the same file
                 for name, record in rollout.stages.items():
                     fault = fault_of(record, protocol.stages[name], keep_wrong)
                     record.imitate = fault is None
