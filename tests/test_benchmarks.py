@@ -49,7 +49,7 @@ def test_videomme(tmp_path, videos, speaking, evaluated, capsys):
     assert metrics["stages"] == approx({"intuition": 100 / 6, "verification": 0, "arbitration": 50})
     assert (metrics["official"]["accuracy"], metrics["official"]["questions"]) == (60, 5)
     assert accuracies(metrics["official"], "duration") == {"short": 50, "medium": 100, "long": 50}
-    assert "Official: leaves out questions with no answer" in capsys.readouterr().out
+    assert "Official, for videomme: leaves out questions with no answer" in capsys.readouterr().out
 
     short, medium, _ = submitted(tmp_path)
     assert [it["response"] for it in short["questions"]] == ["A", "A", ""]

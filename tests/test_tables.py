@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 from pytest import approx
 from scripts import call_with, refusal, write_lines
+from transformers import TrainerState
 
 from reflect_r1.cli import evaluate
 from reflect_r1.cli.main import main
@@ -17,7 +18,7 @@ from reflect_r1.evaluation import published
 from reflect_r1.evaluation.figures import paper_figures
 from reflect_r1.evaluation.results import find_results, find_training_logs
 from reflect_r1.evaluation.tables import Number, Table, comma_separated, latex, markdown
-from reflect_r1.protocol.loading import load_protocol
+from reflect_r1.protocol.loading import load_protocol, save_protocol
 from reflect_r1.readers.format import format_named
 from reflect_r1.readers.sources import read_source
 
@@ -56,7 +57,8 @@ def runs(tmp_path_factory, videos):
 
     for step in (1, 2):
         history = [*map(entry, range(1, step + 1)), {"step": step, "eval_fixed": 0}]
-        layouts.put(root / "$train^" / f"checkpoint-{step}" / "trainer_state.json", {"log_history": history})
+        save_protocol(load_protocol("paper"), checkpoint := root / "$train^" / f"checkpoint-{step}")
+        TrainerState(log_history=history).save_to_json(checkpoint / "trainer_state.json")
     return root
 
 

@@ -57,8 +57,10 @@ def processed(engine, *parts):
 
 @pytest.mark.parametrize("layout", ["paper", "released"])
 def test_greedy_tokens_are_our_own_engines_across_searches(
-    make_engine, model_path, backbone, library, protocol_file, questions, layout
+    make_engine, model_path, backbone, library, protocol_file, questions, layout, tmp_path
 ):
+    (tmp_path / "a.srt").write_text("1\n00:00:01,000 --> 00:00:03,000\nA cue, which splits the overview.")
+    questions = [questions[0], replace(questions[1], subtitles=str(tmp_path / "a.srt"))]
     ours = Shadowed(TransformersEngine(load_model(model_path), VisionEncoder(backbone, library.store)))
     theirs = Shadowed(make_engine(model_path))
     for engine in (ours, theirs):

@@ -48,7 +48,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         if rank() > 0:
             return
         metrics = score_into(args.output_dir, questions, predictions, protocol, form, groups, args.ssim) | costs
-        write_json({"format_version": 1, **metrics, "run": run}, args.output_dir / METRICS_FILE)
+        metrics = {"format_version": 1, **metrics, "run": run}
+        write_json(metrics, args.output_dir / METRICS_FILE)
         print(markdown(summary_tables({run["label"]: metrics})))
         _check_failures(metrics, questions, predictions)
 

@@ -10,14 +10,13 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from reflect_r1.evaluation.results import Result
+from reflect_r1.evaluation.results import Result, TrainingLog
 
-Log = Sequence[Mapping[str, Any]]
 _PANEL = (4.6, 3.4)  # inches
 _COLOURS = {"first": "#0072b2", "middle": "#e69f00", "last": "#009e73"}
 
 
-def paper_figures(results: Sequence[Result], logs: Mapping[str, Log]) -> dict[str, Figure]:
+def paper_figures(results: Sequence[Result], logs: Mapping[str, TrainingLog]) -> dict[str, Figure]:
     """By file name, those for which there is data."""
     figures = {}
     with rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}):
@@ -60,7 +59,7 @@ def _first_and_final(results: Sequence[Result]) -> Figure:
     return figure
 
 
-def _coupling(logs: Mapping[str, Log]) -> Figure:
+def _coupling(logs: Mapping[str, TrainingLog]) -> Figure:
     """Figure 3: whether the last stage draws ahead of the first, with a panel for each run."""
     figure, panels = _grid(len(logs), 3, sharey=True)
     for axes, (name, log) in zip(panels, logs.items(), strict=True):
@@ -68,7 +67,7 @@ def _coupling(logs: Mapping[str, Log]) -> Figure:
     return figure
 
 
-def _dynamics(logs: Mapping[str, Log]) -> Figure:
+def _dynamics(logs: Mapping[str, TrainingLog]) -> Figure:
     """Figure 5: every stage's accuracy and reward, with a row for each run."""
     figure, panels = _grid(3 * len(logs), 3)
     for row, (name, log) in enumerate(logs.items()):
@@ -78,18 +77,19 @@ def _dynamics(logs: Mapping[str, Log]) -> Figure:
     return figure
 
 
-def _curves(axes: Any, title: str, log: Log, key: str, label: str, scale: float = 1, ends_only: bool = False) -> None:
-    stages = [name.removesuffix("/abstentions") for name in log[0] if name.endswith("/abstentions")]
-    steps = [entry["step"] for entry in log]
-    window = np.ones(2 * (len(log) // 20) + 1)
+def _curves(
+    axes: Any, title: str, log: TrainingLog, key: str, label: str, scale: float = 1, ends_only: bool = False
+) -> None:
+    stages, steps = log.stages, [entry["step"] for entry in log.steps]
+    window = np.ones(2 * (len(steps) // 20) + 1)
     for stage in stages:
         role = "first" if stage == stages[0] else "last" if stage == stages[-1] else "middle"
         if role == "middle" and ends_only:
             continue
-        values = scale * np.array([entry[f"{stage}/{key}"] for entry in log], float)
+        values = scale * np.array([entry[f"{stage}/{key}"] for entry in log.steps], float)
         smooth = np.convolve(values, window, "same") / np.convolve(np.ones_like(values), window, "same")
         axes.plot(steps, values, color=_COLOURS[role], alpha=0.25, linewidth=0.8)
-        axes.plot(steps, smooth, color=_COLOURS[role], label=stage, marker="." if len(log) < 20 else None)
+        axes.plot(steps, smooth, color=_COLOURS[role], label=stage, marker="." if len(steps) < 20 else None)
     axes.set(xlabel="Step", ylabel=label)
     axes.set_title(textwrap.fill(title, 48), fontsize="medium")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

@@ -10,7 +10,7 @@ from reflect_r1.evaluation.tables import Cell, Number, Row, Table, number
 
 _NOTE = f"Published rows are the paper's, and were not measured here. {INTERVALS}"
 _OFFICIAL = "measured, official scorer"
-_OFFICIAL_NOTE = f"{_NOTE} Compare them with the official scorer's row, where there is one. † Chosen by the model."
+_OFFICIAL_NOTE = f"{_NOTE} Set published rows against the official scorer's, where it has one. † Chosen by the model."
 _DURATIONS = ("short", "medium", "long")
 _TITLES = {"longvideobench": "LVB", "videomme": "Video-MME", "mlvu": "MLVU"}
 

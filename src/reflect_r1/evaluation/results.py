@@ -9,6 +9,7 @@ from typing import Any
 from reflect_r1.errors import UserError
 from reflect_r1.evaluation.scoring import METRICS_FILE
 from reflect_r1.files import read_json
+from reflect_r1.protocol.loading import CHECKPOINT_FILE, load_protocol
 
 _STATE_FILE = "trainer_state.json"
 
@@ -38,6 +39,12 @@ class Result:
         return self.run.get("protocol", {}).get("variant")
 
 
+@dataclass(frozen=True)
+class TrainingLog:
+    stages: list[str]
+    steps: list[dict[str, Any]]
+
+
 def find_results(folders: Sequence[Path]) -> list[Result]:
     results = list(map(read_result, _folders_with(METRICS_FILE, folders)))
     uses = Counter((it.name, it.data_name) for it in results)
@@ -52,17 +59,18 @@ def read_result(folder: Path) -> Result:
     raise UserError(f"{folder / METRICS_FILE}: not a result of this version of evaluate.py.")
 
 
-def find_training_logs(folders: Sequence[Path]) -> dict[str, list[dict[str, Any]]]:
+def find_training_logs(folders: Sequence[Path]) -> dict[str, TrainingLog]:
     """SD-GRPO's logged steps, by run. A run that has not finished is read from its newest checkpoint."""
-    logs: dict[str, list[dict[str, Any]]] = {}
+    logs: dict[str, TrainingLog] = {}
     for folder in _folders_with(_STATE_FILE, folders):
         state = read_json(folder / _STATE_FILE)
         if not isinstance(state, dict) or "log_history" not in state:
             raise UserError(f"{folder / _STATE_FILE}: has no `log_history`.")
         steps = [entry for entry in state["log_history"] if "fixed" in entry]
         name = str(folder.parent if folder.name.startswith("checkpoint-") else folder)
-        if len(steps) > len(logs.get(name, [])):
-            logs[name] = steps
+        if len(steps) > (len(logs[name].steps) if name in logs else 0):
+            # The log's own keys are sorted by name, which is not the order of the stages.
+            logs[name] = TrainingLog(list(load_protocol(folder / CHECKPOINT_FILE).stages), steps)
     return logs
 
 

@@ -33,9 +33,11 @@ def accuracy_table(runs: Runs) -> Table:
             "official": number(official.get("m_avg", official.get("accuracy"))),
             "searched %": number(metrics.get("search_rate"), form=".0f"),
             **{key: metrics[key] for key in ("questions", "unparsed", "failed")},
+            "abstained": metrics["abstained"] or None,
         }
 
-    rules = dict.fromkeys(f"Official: {it['official']['rule']}." for it in runs.values() if "official" in it)
+    scored = {it["run"]["benchmark"]: it["official"]["rule"] for it in runs.values() if "official" in it}
+    rules = [f"Official, for {benchmark}: {rule}." for benchmark, rule in scored.items()]
     return Table("accuracy", "Accuracy", [row(*it) for it in runs.items()], " ".join([INTERVALS, *rules]))
 
 
@@ -101,10 +103,10 @@ def _reflection_table(runs: Runs) -> Table:
 
 def _outcomes_table(runs: Runs) -> Table:
     rows: list[Row] = [
-        {"run": name if len(runs) > 1 else None, "pattern": pattern.replace("_", " "), "questions": sum(by.values())}
-        | {"by stage": ", ".join(f"{verdicts} {count}" for verdicts, count in by.items())}
+        {"run": name if len(runs) > 1 else None, "pattern": pattern.replace("_", " "), "stages": marks, "questions": n}
         for name, metrics in runs.items()
-        for pattern, by in metrics.get("reflection", {}).get("outcomes", {}).items()
+        for pattern, counts in metrics.get("reflection", {}).get("outcomes", {}).items()
+        for marks, n in counts.items()
     ]
     return Table("outcomes", "What became of the first answer", rows)
 
