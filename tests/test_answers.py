@@ -27,10 +27,10 @@ def test_ways_to_say_c(response):
         ("C", ["\\boxed{C}", "Final Answer:\nC", "The correct answer is (c).", "'C'", "\u201cC\u201d", "C\u3002"]),
         (
             "C",
-            ["C. The TV and DVD player", "the TV and DVD player", "THE TV AND DVD PLAYER.", "C) the TV and DVD player"],
+            ["C. The CD and USB drive", "the CD and USB drive", "THE CD AND USB DRIVE.", "C) the CD and USB drive"],
         ),
-        ("C", ["The answer is the TV and DVD player.", "C - The TV and DVD player", "**C. The TV and DVD player**"]),
-        ("B", ["B. A man walks in", "(B) A man walks in.", "b: A man walks in", "A man walks in", "B A man walks in"]),
+        ("C", ["The answer is the CD and USB drive.", "C - The CD and USB drive", "**C. The CD and USB drive**"]),
+        ("B", ["B. A dog runs off", "(B) A dog runs off.", "b: A dog runs off", "A dog runs off", "B A dog runs off"]),
         (
             "D",
             [
@@ -63,7 +63,7 @@ def test_ways_to_say_c(response):
     ],
 )
 def test_responses_that_other_scorers_misread(expected, responses):
-    question = Question("q", "v", "?", ("A lamp", "A man walks in", "The TV and DVD player", "Nothing"), "C")
+    question = Question("q", "v", "?", ("A lamp", "A dog runs off", "The CD and USB drive", "Nothing"), "C")
     assert {it: parse_answer(it, question) for it in responses} == dict.fromkeys(responses, expected)
 
 

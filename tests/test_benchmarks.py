@@ -134,6 +134,17 @@ def test_a_test_set_gets_a_submission_and_no_score(tmp_path, videos, evaluated):
     metrics = evaluated("--benchmark", "longvideobench", "--data", data, "--predictions", answers)
     assert metrics["accuracy"] is None and "official" not in metrics
     assert submitted(tmp_path) == {it["id"]: "B" for it in rows}
+    with pytest.raises(ValueError, match="item 2: either every row must have an answer, or none"):
+        read("longvideobench", put(data, [rows[0], rows[1] | {"correct_choice": None}]))
+
+
+def test_a_published_file_that_a_spreadsheet_saved_again(tmp_path, videos):
+    file = layouts.nextqa(tmp_path, videos[0]) / "val.csv"
+    clean, (header, rest) = read("nextqa", file), file.read_text().split("\n", 1)
+    assert (
+        read("nextqa", put(file, f"{header.upper().replace(',', ' , ')}\n{rest.replace('fall,4', 'fall,4.0')}"))
+        == clean
+    )
 
 
 def test_the_hubs_tables_give_the_same_questions(tmp_path, videos):

@@ -32,7 +32,7 @@ def both_ssims(first, second):
 
 
 def test_ssim_and_its_swapped_form():
-    first = np.random.default_rng(0).integers(0, 256, (20, 30, 3), np.uint8)
+    first = np.random.default_rng(0).integers(0, 256, (40, 70, 3), np.uint8)
     second = np.roll(first, 1, axis=0) // 2 + first // 2
     standard, swapped = both_ssims(first, second)
     assert Picture(first).similarity(Picture(second)) == approx([standard, swapped], abs=1e-5)

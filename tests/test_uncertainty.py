@@ -32,6 +32,10 @@ def test_intervals_cover_about_95_percent(chances, videos, tasks):
     assert 92.5 <= coverage(chances, videos, tasks=tasks) <= 97.5
 
 
+def test_rare_errors_in_few_videos_are_still_covered():
+    assert coverage({1: 0.95, 0: 0.05}, 30, trials=500) >= 93
+
+
 def test_resampling_questions_instead_would_not():
     assert coverage(CHANGE, 100, trials=300, by_video=False) < 90
 

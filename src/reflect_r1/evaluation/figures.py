@@ -93,4 +93,4 @@ def _curves(
     axes.set(xlabel="Step", ylabel=label)
     axes.set_title(textwrap.fill(title, 48), fontsize="medium")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.legend(frameon=False)
+    axes.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=3, fontsize="small")

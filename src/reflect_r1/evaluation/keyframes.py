@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from reflect_r1.errors import VideoError
@@ -37,7 +38,7 @@ class _Scores:
 
 def keyframe_metrics(answers: Sequence[Answered], tag: str, ssim: bool = True) -> dict[str, Any]:
     """In percent. `tag` holds each question's reference frames, by number."""
-    with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
+    with threadpool_limits(1), ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
         jobs = pool.map(lambda answered: _score(answered, answered.question.tags[tag], ssim), answers)
         scores = list(tqdm(jobs, "Comparing frames", len(answers), unit="question", delay=2))
     videos = [it.question.video for it in answers]

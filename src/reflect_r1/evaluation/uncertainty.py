@@ -14,9 +14,9 @@ _LEVELS = (0.025, 0.975)
 def interval(strata: Sequence[Marks], lowest: float = 0.0, resamples: int = _RESAMPLES) -> list[float] | None:
     """The 95% interval, in percent, of the mean of the strata's means. Scores lie between `lowest` and 1.
 
-    A plain percentile bootstrap is too narrow in two cases. Where nearly all scores are equal, half a question
-    at each extreme keeps it open, as Jeffreys' prior does. With few videos, it is widened as Student's t is.
-    One video alone gives none.
+    A plain percentile bootstrap is too narrow in two cases. Where nearly all scores are equal, half an
+    observation at each extreme keeps it open, as Jeffreys' prior does; its size is midway, by ratio, between a
+    question and a video. With few videos, it is widened as Student's t is. One video alone gives none.
     """
     rng = np.random.default_rng(0)
     tables = list(map(_by_video, strata))
@@ -28,7 +28,7 @@ def interval(strata: Sequence[Marks], lowest: float = 0.0, resamples: int = _RES
         # Videos with the same total and size are drawn as one kind, which is far quicker.
         kinds, counts = np.unique(table, axis=0, return_counts=True)
         totals, sizes = (rng.multinomial(len(table), counts / len(table), resamples) @ kinds).T
-        low, high = rng.gamma(0.5 / len(tables), size=(2, resamples))
+        low, high = rng.gamma(0.5 / len(tables), np.sqrt(table[:, 1].mean()), (2, resamples))
         draws += (totals + low * lowest + high) / (sizes + low + high) / len(tables)
     mean = np.mean([table[:, 0].sum() / table[:, 1].sum() for table in tables])
     widening = np.sqrt(videos / freedom) * stdtrit(freedom, _LEVELS[1]) / ndtri(_LEVELS[1])

@@ -37,6 +37,8 @@ def questions_from_rows(
             question = _question(row, video_root, needs_answers)
         except ValueError as error:
             raise UserError(f"{source}, {place}: {error}.") from error
+        if questions and (question.answer is None) != (questions[0].answer is None):
+            raise UserError(f"{source}, {place}: either every row must have an answer, or none.")
         if places.setdefault(question.id, place) != place:
             raise UserError(f"{source}, {place}: the id {question.id!r} is already used at {places[question.id]}.")
         questions.append(question)
@@ -84,7 +86,7 @@ def _question(row: Any, video_root: Path, needs_answer: bool) -> Question:
 
 def option_letter(index: Any, column: str) -> str:
     """For published formats, which count options from 0."""
-    text = as_text(index, column)
+    text = as_text(index, column).removesuffix(".0")
     if not text.isdecimal() or int(text) >= len(ascii_uppercase):
         raise ValueError(f"`{column}` is {index!r}, which is no option's number")
     return ascii_uppercase[int(text)]

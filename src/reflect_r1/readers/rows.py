@@ -25,13 +25,31 @@ def read_rows(path: str | Path, key_column: str) -> Iterator[PlacedRow]:
     raise UserError(f"{path}: expected a .jsonl, .json, .csv or .parquet file.")
 
 
+class _AnyCase(dict[str, Any]):
+    """A row whose columns are found whatever their case and spacing."""
+
+    def __init__(self, row: dict[str, Any]) -> None:
+        super().__init__({column_name(name): value for name, value in row.items()})
+
+    def __missing__(self, name: str) -> Any:
+        if name not in self:
+            raise KeyError(name)
+        return self[column_name(name)]
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(column_name(str(name)))
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return super().get(column_name(name), default)
+
+
 def converted_rows(path: str | Path, convert: Callable[[int, dict[str, Any]], Any]) -> Iterator[PlacedRow]:
     """Rows of a published format. `convert` gets each with its number from 0, and may read any field."""
     for number, (place, row) in enumerate(read_rows(path, "question")):
         try:
             if not isinstance(row, dict):
                 raise TypeError("expected an object")
-            yield place, convert(number, row)
+            yield place, convert(number, _AnyCase(row))
         except KeyError as error:
             raise UserError(f"{path}, {place}: `{error.args[0]}` is missing.") from error
         except (TypeError, ValueError) as error:

@@ -24,8 +24,8 @@ def read(path: Path, video_root: Path | None) -> list[Question]:
 
     def convert(number: int, row: dict[str, Any]) -> dict[str, Any]:
         video, code = as_text(row["video"], "video"), as_text(row["type"], "type")
-        if code[:1] not in _KINDS:
-            raise ValueError(f"`type` is {code!r}")
+        if not video or code[:1] not in _KINDS:
+            raise ValueError(f"`video` is {video!r}, and `type` is {code!r}")
         return {
             "id": f"{video}_{as_text(row['qid'], 'qid')}",
             "video": first_existing(root / f"{folders.get(video, video)}.mp4", root / f"{video}.mp4"),
