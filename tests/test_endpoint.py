@@ -94,7 +94,7 @@ def test_what_no_retry_can_cure_stops_the_run(asking, tmp_path, capsys, monkeypa
 
     monkeypatch.setattr("reflect_r1.rollout.endpoint_engine._RETRIES", 0)
     with serving(lambda *_: (401, {"error": {"message": f"bad key {KEY}"}}, {})) as address:
-        assert "bad key ***" in message(address, "no_video")
+        assert "bad key ***" in message(address, "direct")  # nothing was saved, so other settings may follow
     assert "Connection error. Check the server" in message(address, "no_video")
     with serving(lambda *_: (200, b"<html>", {"Content-Type": "text/html"})) as address:
         assert "not a chat completion" in message(address, "no_video")

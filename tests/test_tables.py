@@ -148,6 +148,13 @@ def test_two_runs_question_by_question(runs, capsys):
     assert "no metrics.json" in refusal(capsys, main, "tables", runs / "data")
 
 
+def test_failed_questions_show_in_the_papers_tables(runs, tmp_path, capsys):
+    answers = write_lines(tmp_path / "p.jsonl", [{"id": "001-1", "response": "A"}])
+    flags = ("--benchmark", "videomme", "--data", runs / "data" / "videomme", "--predictions", answers)
+    call_with(evaluate.main, *flags, "--output_dir", tmp_path)
+    assert "| 6 (5 failed) |" in printed(capsys, tmp_path, "--table", 1)
+
+
 def test_two_results_with_one_label_are_both_shown(runs, tmp_path):
     for name in "ab":
         layouts.put(tmp_path / name / "metrics.json", (runs / "ours" / "mlvu" / "metrics.json").read_text())

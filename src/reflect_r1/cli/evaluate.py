@@ -59,6 +59,7 @@ def _describe(args: Namespace, form: Format, data_sha256: str, cut: bool) -> dic
     subtitles = form.subtitles if args.subtitles is None else args.subtitles
     notes = [] if args.label or args.predictions else list(args.protocol or ())
     notes += [f"{'with' if subtitles else 'without'} subtitles"] * (subtitles != form.subtitles)
+    notes += [f"temperature {args.temperature:g}"] * bool(args.temperature)
     notes += [f"first {args.limit}"] * cut
     label = args.label or args.model_name_or_path or args.predictions
     return {

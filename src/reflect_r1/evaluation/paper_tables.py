@@ -12,7 +12,7 @@ _NOTE = f"Published rows are the paper's, and were not measured here. {INTERVALS
 _OFFICIAL = "measured, official scorer"
 _OFFICIAL_NOTE = f"{_NOTE} Set published rows against the official scorer's, where it has one. † Chosen by the model."
 _DURATIONS = ("short", "medium", "long")
-_TITLES = {"longvideobench": "LVB", "videomme": "Video-MME", "mlvu": "MLVU"}
+_TITLES = {"longvideobench": "LVB", "videomme": "Video-MME"}
 
 
 def paper_tables(results: Sequence[Result]) -> list[Table]:
@@ -41,7 +41,7 @@ def _published(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[Ro
     ]
 
 
-def _by_name(results: Iterable[Result], benchmarks: Sequence[str]) -> dict[str, dict[str, Metrics]]:
+def _by_name(results: Sequence[Result], benchmarks: Sequence[str]) -> dict[str, dict[str, Metrics]]:
     named: dict[str, dict[str, Metrics]] = {}
     for benchmark in benchmarks:
         for result in results:
@@ -52,7 +52,8 @@ def _by_name(results: Iterable[Result], benchmarks: Sequence[str]) -> dict[str, 
 
 def _counts(runs: Iterable[Metrics]) -> Row:
     """So that a run on part of a benchmark cannot pass for a whole one."""
-    return {"Questions": " / ".join(str(metrics["questions"]) for metrics in runs)}
+    counts = (f"{it['questions']}" + (f" ({it['failed']} failed)" if it.get("failed") else "") for it in runs)
+    return {"Questions": " / ".join(counts)}
 
 
 def _accuracy(scores: Metrics, key: str = "accuracy", interval: str = "interval") -> Cell:
@@ -110,7 +111,7 @@ def _stage_cells(metrics: Metrics) -> list[Cell]:
 
 
 def _reliability(results: Sequence[Result]) -> list[Row]:
-    benchmarks = ("longvideobench", "videomme")
+    benchmarks = list(_TITLES)
     columns = {it: [f"{_TITLES[it]} {part}" for part in ("Init", "Final", "ΔAcc")] for it in benchmarks}
     rows = _published([column for it in benchmarks for column in columns[it]], published.TABLE_3)
     for name, runs in _by_name([it for it in results if "fixed" in it.metrics], benchmarks).items():

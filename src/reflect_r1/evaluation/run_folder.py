@@ -51,14 +51,17 @@ class RunFolder:
         """Changes nothing yet, so that a model that does not load costs no earlier result."""
         self.folder, self.manifest = folder, manifest
         self._progress = folder / _PROGRESS.format(rank())
-        self.resumes = not overwrite and (folder / MANIFEST_FILE).exists()
         self.earlier: dict[str, list[Rollout]] = {}
-        if self.resumes:
-            self._check_settings(read_json(folder / MANIFEST_FILE))
-            self._read_earlier({question.id: question for question in questions})
-        elif not overwrite:
+        manifest_file, *results = self._files()
+        before = read_json(manifest_file) if manifest_file.exists() and not overwrite else None
+        self.resumes = isinstance(before, dict) and "data_sha256" in before
+        if not (self.resumes or overwrite):
             for path in self._files():
                 refuse_overwrite(path, "--overwrite")
+        # A run that stopped before its first batch, as on a mistyped name, binds no later one.
+        if self.resumes and any(path.exists() for path in results):
+            self._check_settings(before)
+            self._read_earlier({question.id: question for question in questions})
 
     def unfinished(self, batch: Sequence[Question]) -> Sequence[Question]:
         """A batch that was cut off is run whole, as it would have been. Questions that failed are tried again."""
@@ -121,8 +124,8 @@ class RunFolder:
                 if _failed(attempt):
                     self.earlier.setdefault(id, attempt)
                     continue
-                was = attempt[0].question.video
-                if id not in questions or was != questions[id].video:
+                was = _files_of(attempt[0].question)
+                if id not in questions or was != _files_of(questions[id]):
                     raise UserError(
                         f"{self.folder} holds a run on other files: question {id} was about {was}. Restore --data and "
                         "--video_root to go on with it, or pass --overwrite to start again."
@@ -148,6 +151,10 @@ def by_question(rollouts: Sequence[Rollout]) -> dict[str, list[Rollout]]:
     for rollout in rollouts:
         grouped.setdefault(rollout.question.id, []).append(rollout)
     return grouped
+
+
+def _files_of(question: Question) -> str:
+    return " and ".join(filter(None, (question.video, question.subtitles)))
 
 
 def _failed(attempt: Sequence[Rollout]) -> bool:
