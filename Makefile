@@ -33,9 +33,12 @@ $(WITH_VLLM)/.installed: $(INSTALLED) tests/requirements-vllm.txt
 	$(WITH_VLLM)/bin/python -m pip install --no-deps vllm==0.35.0
 	touch $@
 
+# These run no model, so another transformers cannot change them.
+WITHOUT_MODELS := answers decoding protocol_files readers tables uncertainty
+
 test-vllm: $(WITH_VLLM)/.installed
 	$(WITH_VLLM)/bin/python -c 'from vllm import LLM'  # or its tests would only skip
-	$(call PYTEST,$(WITH_VLLM)/bin)
+	$(call PYTEST,$(WITH_VLLM)/bin) $(WITHOUT_MODELS:%=--ignore tests/test_%.py)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from dataclasses import replace
@@ -189,3 +190,7 @@ def speaking(monkeypatch, qwen_path, protocol_file):
         return ("--model_name_or_path", qwen_path, "--protocol", protocol_file(), *protocols), script
 
     return make
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the libraries' objects, which every collection would otherwise walk through

@@ -5,10 +5,13 @@ import signal
 import sys
 import time
 
-from transformers import Trainer
+from reflect_r1.cli.running import loading_libraries
 
-from reflect_r1.cli import train
-from reflect_r1.training.tree_trainer import TreeTrainerMixin
+with loading_libraries():
+    from transformers import Trainer
+
+    from reflect_r1.cli import train
+    from reflect_r1.training.tree_trainer import TreeTrainerMixin
 
 MOMENTS = {
     "mid_step": (TreeTrainerMixin, "_sum_over_passes", 5),  # rollouts are written, and the update is not made

@@ -4,13 +4,16 @@ import json
 import sys
 from pathlib import Path
 
-import torch
-from scripts import Shadowed, answer, varied_turns
+from reflect_r1.cli.running import loading_libraries
 
-from reflect_r1 import ReflectSFTConfig, ReflectSFTTrainer, SDGRPOConfig, SDGRPOTrainer
-from reflect_r1.backbones.vision import VisionEncoder
-from reflect_r1.rollout.transformers_engine import TransformersEngine
-from reflect_r1.training import tree_trainer
+with loading_libraries():
+    import torch
+    from scripts import Shadowed, answer, varied_turns
+
+    from reflect_r1 import ReflectSFTConfig, ReflectSFTTrainer, SDGRPOConfig, SDGRPOTrainer
+    from reflect_r1.backbones.vision import VisionEncoder
+    from reflect_r1.rollout.transformers_engine import TransformersEngine
+    from reflect_r1.training import tree_trainer
 
 # With so large an epsilon, Adam's update is proportional to the gradient, and a wrong scale shows.
 LINEAR_ADAM = {"adam_epsilon": 1e3, "learning_rate": 30.0, "lr_scheduler_type": "constant", "max_grad_norm": 1e6}

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from reflect_r1.cli.evaluate_flags import parse_flags
-from reflect_r1.cli.running import progress_to_stderr, reporting_mistakes
+from reflect_r1.cli.running import loading_libraries, progress_to_stderr, reporting_mistakes
 from reflect_r1.errors import UserError
 from reflect_r1.evaluation.costs import cost_metrics
 from reflect_r1.evaluation.metrics import group_questions
@@ -83,11 +83,12 @@ def _run_model(
         raise UserError(f"{files[0]} is missing, as are all other subtitles. To do without, pass --subtitles false.")
 
     # These load torch, which scoring predictions does without.
-    from reflect_r1.backbones.loading import checkpoint_identity, load_backbone, resolve_protocol
-    from reflect_r1.evaluation.run import answer_questions
-    from reflect_r1.rollout.engine import Sampling
-    from reflect_r1.rollout.reflector import Reflector
-    from reflect_r1.rollout.vllm_engine import VLLMSettings, require_vllm
+    with loading_libraries():
+        from reflect_r1.backbones.loading import checkpoint_identity, load_backbone, resolve_protocol
+        from reflect_r1.evaluation.run import answer_questions
+        from reflect_r1.rollout.engine import Sampling
+        from reflect_r1.rollout.reflector import Reflector
+        from reflect_r1.rollout.vllm_engine import VLLMSettings, require_vllm
 
     name, sampling = args.model_name_or_path, Sampling(args.temperature, seed=args.seed)
     engine = "openai" if args.base_url else "vllm" if args.use_vllm else "transformers"

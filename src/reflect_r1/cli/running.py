@@ -1,11 +1,26 @@
 """What every command does alike."""
 
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from io import TextIOWrapper
 
 from reflect_r1.errors import UserError
+
+
+@contextmanager
+def loading_libraries() -> Iterator[None]:
+    """Around a command's import of torch and the rest, a quarter of which goes on searching them for garbage."""
+    if "torch" in sys.modules:  # the process is somebody else's
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def progress_to_stderr() -> AbstractContextManager[object]:
