@@ -108,3 +108,75 @@ def reflect_r1(root, video):
         row = {"video_path": f"{folder}/a.mp4", "options": "A) a cup\nof tea\nB) a pen", "answer": "b"}
         put(root / "data" / f"reflect_r1_rl_30k_{part}.json", [row | {"question": "What falls?"}])
     return root
+
+
+def star(root, video):
+    """B about the whole video, and A about 2 to 4 s, where the right choice reads "B"."""
+    put(root / "Charades_v1_480" / "AB12C.mp4", video)
+    rows = [
+        {"question_id": id, "question": f"What {id}?", "video_id": "AB12C", "start": start, "end": end, "answer": right}
+        | {"choices": [{"choice_id": place, "choice": it} for place, it in enumerate(options)], "situations": {}}
+        for id, start, end, options, right in [
+            ("Sequence_T1_0", 0, 6.0, OPTIONS, "a pen"),
+            ("Prediction_T1_1", 2.0, 4, ["B", "A", "C", "D"], "B"),
+        ]
+    ]
+    put(root / "STAR_train.json", rows)
+    return root
+
+
+def clevrer(root, video):
+    put(root / "video_train" / "video_01000-02000" / "video_01007.mp4", video)
+    questions = [{"question_type": "descriptive", "answer": "2"}] + [
+        {"question_type": "explanatory"}
+        | {"choices": [{"choice": it, "answer": "correct" if it in right else "wrong"} for it in options]}
+        for options, right in [("xy", "y"), ("xy", "xy"), ("xy", ""), ("x", "x")]
+    ]
+    questions = [it | {"question_id": number, "question": f"Why {number}?"} for number, it in enumerate(questions)]
+    put(root / "train.json", [{"scene_index": 1007, "video_filename": "video_01007.mp4", "questions": questions}])
+    return root
+
+
+def perception_test(root, video):
+    rows = {}
+    for name, right in (("video_1", 2), ("video_2", 0)):
+        put(root / "videos" / f"{name}.mp4", video)
+        question = {"id": 0, "question": f"Where in {name}?", "options": OPTIONS[:3], "answer_id": right}
+        rows[name] = {"metadata": {"video_id": name, "frame_rate": 2.0}, "mc_question": [question | {"tag": ["a"]}]}
+    put(root / "mc_question_train.json", rows)
+    put(root / "cut_frame_mapping_train.json", {"video_1": 8, "video_2": -1})
+    return root
+
+
+def llava_video(root, video):
+    def row(*texts):
+        turns = [{"from": ("human", "gpt")[place % 2], "value": it} for place, it in enumerate(texts)]
+        return {"id": "AB12C", "video": "source/AB12C.mp4", "conversations": turns}
+
+    options = "\nA. a cup\nB. a pen\nPlease answer."
+    first, second = root / "0_30_s_academic_v0_1", root / "2_3_m_youtube_v0_1"
+    put(first / "a_mc_qa.json", [row(f"<image>\nWhat falls?{options}", "B. a pen.", f"And then?{options}", "A.")])
+    put(first / "a_oe_qa.json", [row("<image>\nWhat falls?", "A pen falls.")])
+    put(first / "a_cap_processed.json", [row("<image>\nDescribe it.", "A pen falls.")])
+    put(second / "b_mc_qa.json", [row(f"<image>\nWhat rises?{options}", "A.")])
+    for folder in (first, second):
+        put(folder / "source" / "AB12C.mp4", video)
+    return root
+
+
+def video_r1(root, video):
+    put(root / "STAR" / "AB12C.mp4", video)
+    row = {"problem": "What falls?", "data_type": "video", "problem_type": "multiple choice", "data_source": ""}
+    row |= {"options": ["A. a cup", "B. a pen"], "solution": "<answer>B</answer>", "path": "./STAR/AB12C.mp4"}
+    changes = [{}, {"options": ["A) a cup", "B) a pen"], "solution": "<answer> A </answer>"}]
+    changes += [{"data_type": "image"}, {"problem_type": "numerical", "options": []}]
+    put(root / "Video-R1-260k.json", [row | it | {"problem_id": number} for number, it in enumerate(changes)])
+    return root
+
+
+def panda70m(root, video):
+    put(root / "videos" / "-abcDEF1234.mp4", video)
+    spans = "\"[['0:00:00.000', '0:00:02.000'], ['0:00:03.000', '0:00:05.500']]\""
+    lines = [f"""{name},url,{spans},"['A cup falls.', ""A man's hat.""]",[]""" for name in ("-abcDEF1234", "gone")]
+    put(root / "panda70m_training_2m.csv", "\n".join(["videoID,url,timestamp,caption,matching_score", *lines]))
+    return root

@@ -10,8 +10,10 @@ from PIL import Image
 from torch.nn.utils import parameters_to_vector
 
 from reflect_r1.backbones.loading import load_model
+from reflect_r1.cli.main import main
 from reflect_r1.demo.world import write_video
 from reflect_r1.protocol.turns import write_answer, write_call
+from reflect_r1.readers.traces import TraceReader
 from reflect_r1.rollout.engine import Engine, Reply
 
 
@@ -100,6 +102,18 @@ def token_sum(completion_ids, **kwargs):
 def write_lines(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return str(path)
+
+
+def read_traces(path, protocol=None):
+    reader = TraceReader(protocol)
+    return [reader.read(place) for place, _ in reader.scan(path)]
+
+
+def reported(capsys, *arguments):
+    """What a command of `reflect-r1 data` prints."""
+    capsys.readouterr()
+    call_with(main, "data", *arguments)
+    return json.loads(capsys.readouterr().out)
 
 
 def row_of(question):

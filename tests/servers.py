@@ -7,6 +7,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 from urllib.parse import unquote, urlsplit
 
+from scripts import answer, call
+
 
 @contextmanager
 def serving(respond):
@@ -65,3 +67,23 @@ def hub(repositories, downloads):
         return 200, [{"type": "file"} | entry for entry in tree], {}
 
     return respond
+
+
+def words_of(content):
+    contents = [message["content"] for message in json.loads(content)["messages"]]
+    return "\n".join(it if isinstance(it, str) else "".join(part.get("text", "") for part in it) for it in contents)
+
+
+def teach(handler, content):
+    """Writes questions whose answer is "a cup", misses them as a judge, and gets them right as a teacher."""
+    words, messages = words_of(content), json.loads(content)["messages"]
+    if "Write one multiple-choice question" in words:
+        number = int(hashlib.sha1(content).hexdigest()[:6], 16)
+        return completion(f"Question: What falls at {number}?\nRight: a cup\nWrong: a pen\nWrong: a hat\nWrong: a key")
+    if "likeliest answer" in words:
+        return completion("I don't know")
+    # A search follows each prompt that asks for one, and an answer follows its frames.
+    replies = [it["content"] for it in messages if it["role"] == "assistant"]
+    if "seek_video_frames" in words and "<tool_call>" not in "".join(replies[-1:]):
+        return completion(call(query="a"))
+    return completion(answer("a cup"))

@@ -217,10 +217,11 @@ def test_mistakes_in_naming_a_benchmark(tmp_path, videos, capsys):
     assert "lvb_val.json, item 1: `videoID` is missing" in message("videomme", lvb / "lvb_val.json")
     assert "`options` is missing" in message("reflect_r1", lvb / "lvb_val.json")
     assert "has no file named lvb_val.json" in message("haystack", nextqa)
-    assert "Choose from haystack, longvideobench" in message("lvb", lvb)
+    assert "Choose from clevrer, haystack" in message("lvb", lvb)
     put(nextqa / "test.csv", (nextqa / "val.csv").read_text().replace("fall,4,", "fall,-1,"))
     assert "val.csv. Name the one to use" in message("nextqa", nextqa)
-    assert "test.csv, line 3: not a row of this format (`answer` is '-1'" in message("nextqa", nextqa / "test.csv")
+    with pytest.raises(ValueError, match=r"test.csv, line 3: not a row of this format \(`answer` is '-1'"):
+        read("nextqa", nextqa / "test.csv")
 
 
 @pytest.mark.parametrize("name", ["videomme", "longvideobench", "nextqa", "reflect_r1"])
@@ -250,7 +251,7 @@ def test_real_rows_of_mlvu(samples, tmp_path, capsys):
     assert sum(it.answer is not None for it in questions.values()) == 28
     assert questions["6_anomaly_reco/5"].answer == "D"  # the last of two equal options
     call_with(main, "data", "convert", samples / "mlvu" / "json", "--format", "mlvu", "--output", tmp_path / "q.jsonl")
-    assert Counter(json.loads(capsys.readouterr().out)["left_out"].values()) == {"no_answer": 2, "empty_text": 2}
+    assert json.loads(capsys.readouterr().out)["left_out"] == {"no_answer": 2, "empty_text": 2}
     converted = read_questions(tmp_path / "q.jsonl")
     assert len(converted) == 27 and all(it == questions[it.id] for it in converted)
 

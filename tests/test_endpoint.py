@@ -90,9 +90,9 @@ def test_a_cut_off_or_empty_reply_is_no_answer(reply, asking, evaluated):
 
 def test_what_no_retry_can_cure_stops_the_run(asking, tmp_path, capsys, monkeypatch):
     def message(address, *protocols):
-        return refusal(capsys, evaluate.main, *asking(address, *protocols), "--output_dir", tmp_path / "out")
+        flags = (*asking(address, *protocols), "--retries", 0, "--output_dir", tmp_path / "out")
+        return refusal(capsys, evaluate.main, *flags)
 
-    monkeypatch.setattr("reflect_r1.rollout.endpoint_engine._RETRIES", 0)
     with serving(lambda *_: (401, {"error": {"message": f"bad key {KEY}"}}, {})) as address:
         assert "bad key ***" in message(address, "direct")  # nothing was saved, so other settings may follow
     assert "Connection error. Check the server" in message(address, "no_video")

@@ -71,7 +71,8 @@ def batches(monkeypatch):
         saved.append([it.question.id for it in rollouts])
         add(self, rollouts)
         if len(saved) == saved.stop:
-            self._progress.write_bytes(self._progress.read_bytes()[:-50])
+            (progress,) = self.folder.glob("*.partial")
+            progress.write_bytes(progress.read_bytes()[:-50])
             raise KeyboardInterrupt
 
     saved = Saved()

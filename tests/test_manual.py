@@ -1,20 +1,24 @@
-"""The commands of docs/reproduce.md and docs/evaluation.md, on small files in the published layouts."""
+"""The commands of the manual, on small files in the published layouts."""
 
 import csv
 import json
+import re
 import shlex
 import shutil
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import layouts
 import pytest
-from scripts import call_with, row_of, write_lines
-from servers import completion, serving
+from scripts import call_with, noise_video, row_of, write_lines
+from servers import serving, teach
 
+from reflect_r1 import load_rollouts
 from reflect_r1.cli import evaluate, train
 from reflect_r1.cli.main import main
 from reflect_r1.protocol.loading import BUILTIN
+from reflect_r1.readers.questions import read_questions
 
 PROGRAMS = {"reflect-r1": main, "reflect_r1": main, "evaluate.py": evaluate.main}
 PROGRAMS |= {"train_sft.py": train.sft, "train_sdgrpo.py": train.sdgrpo}
@@ -28,15 +32,16 @@ def commands(text):
     return list(map(shlex.split, listed.splitlines()))
 
 
-@pytest.mark.slow
-def test_from_the_released_data_to_every_table_and_figure(models, videos, questions, local_hub, tmp_path, monkeypatch):
-    """In one process. test_ranks.py and test_recipes.py run the launchers."""
-    text = Path("docs/reproduce.md").read_text().split("## Prepare")[1] + Path("docs/evaluation.md").read_text()
+@pytest.fixture
+def follow(models, videos, local_hub, tmp_path, monkeypatch):
+    """Runs a page's commands in one process. test_ranks.py and test_recipes.py run the launchers."""
+    repository = Path.cwd()
     for folder in ("configs", "accelerate_configs", "src/reflect_r1/protocol/builtin"):
         shutil.copytree(folder, tmp_path / folder)
+    (tmp_path / "data").mkdir()
+    for recipe in Path("data").glob("*.yaml"):
+        shutil.copy(recipe, tmp_path / "data")
     monkeypatch.chdir(tmp_path)
-    layouts.reflect_r1(Path("data/reflect_r1"), videos[0])
-    write_lines(Path("data/test.jsonl"), map(row_of, questions))
     published = {
         "lmms-lab/Video-MME": "videomme",
         "longvideobench/LongVideoBench": "longvideobench",
@@ -44,20 +49,68 @@ def test_from_the_released_data_to_every_table_and_figure(models, videos, questi
     }
     local_hub[0].update({id: getattr(layouts, it)(tmp_path / "hub" / it, videos[0]) for id, it in published.items()})
     # Under their own names, so that the commands stay as they are.
-    for name in ("Qwen/Qwen2.5-VL-7B-Instruct", "CSDDSFSFSAFSAF/Reflect-R1", "google/siglip-so400m-patch14-384"):
+    students = ("Qwen/Qwen2.5-VL-7B-Instruct", "Qwen/Qwen2.5-VL-3B-Instruct", "CSDDSFSFSAFSAF/Reflect-R1")
+    for name in (*students, "google/siglip-so400m-patch14-384"):
         shutil.copytree(models / ("siglip" if "siglip" in name else "qwen"), name)
     builtin = tmp_path / "src/reflect_r1/protocol/builtin"
     (builtin / "paper.yaml").write_text((BUILTIN / "paper.yaml").read_text() + "max_turn_tokens: 3\n")
     monkeypatch.setattr("reflect_r1.protocol.loading.BUILTIN", builtin)
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
 
-    with serving(lambda *_: completion("A")) as address:
-        for words in commands(text.replace("http://localhost:8000", address)):
-            start = next(place for place, word in enumerate(words) if word in PROGRAMS)
-            assert words[0] != "accelerate" or Path(words[3]).is_file()
-            extra = ("--dataloader_num_workers", 0) * words[start].startswith("train")
-            extra += ("--reward_funcs", "scripts:token_sum") * (words[start] == "train_sdgrpo.py")
-            call_with(PROGRAMS[words[start]], *words[start + 1 :], *extra)
+    def run(*pages, after="", respond=teach, training=()):
+        text = "".join((repository / page).read_text() for page in pages)
+        with serving(respond) as address:
+            for words in commands(re.sub(r"https?://\S+/v1", f"{address}/v1", text[text.index(after) :])):
+                start = next(place for place, word in enumerate(words) if word in PROGRAMS)
+                assert words[0] != "accelerate" or Path(words[3]).is_file()
+                extra = ("--dataloader_num_workers", 0, *training) * words[start].startswith("train")
+                extra += ("--reward_funcs", "scripts:token_sum") * (words[start] == "train_sdgrpo.py")
+                call_with(PROGRAMS[words[start]], *words[start + 1 :], *extra)
+
+    return run
+
+
+def test_from_a_folder_of_videos_to_a_trained_model(follow):
+    Path("videos").mkdir()
+    for seed in range(5):
+        noise_video(f"videos/{seed}.mp4", seed, frames=4)
+    follow("docs/data.md", training=("--dtype", "float32"))
+    assert [len(read_questions(f"data/{name}.jsonl")) for name in ("train", "test", "hard")] == [4, 1, 4]
+    assert all(record.imitate for it in load_rollouts("data/traces.jsonl") for record in it.stages.values())
+    for phase in ("sft", "warmup", "full_chain"):
+        assert json.loads(Path(f"runs/qlora/{phase}/trainer_state.json").read_text())["log_history"][0]["grad_norm"] > 0
+    assert json.loads(Path("runs/qlora/results/metrics.json").read_text())["failed"] == 0
+
+
+def test_the_recipes_build_both_sets_from_six_sources(follow, tmp_path):
+    for seed, name in enumerate(("llava_video", "panda70m", "nextqa", "perception_test", "clevrer", "star"), 10):
+        getattr(layouts, name)(Path("data", name), noise_video(tmp_path / "next.mp4", seed))
+    held_out = Path("data/nextqa/val.csv").read_text().replace("0123,", "7,").replace("456,", "8,")
+    Path("data/nextqa/val.csv").rename("data/nextqa/train.csv")
+    for name in ("val", "test"):
+        Path(f"data/nextqa/{name}.csv").write_text(held_out)
+    for recipe, size in {"cot_90k": 6, "rl_pool": 6, "rl_30k": 4}.items():
+        file = Path(f"data/{recipe}.yaml")
+        file.write_text(re.sub(r"(?m)^size: \d+", f"size: {size}", file.read_text()))
+
+    follow("data/README.md")
+    assert Counter(it.tags["source"] for it in read_questions("data/rl_30k.jsonl")) == {
+        "llava_video": 2,
+        "panda70m": 1,
+        "nextqa": 1,
+    }
+    assert load_rollouts("data/traces.jsonl") and Path("data/figure8.png").exists()
+
+
+@pytest.mark.slow
+def test_from_the_released_data_to_every_table_and_figure(follow, videos, questions):
+    def respond(handler, content):
+        status, reply, headers = teach(handler, content)
+        return status, json.dumps(reply).replace("a cup", "B").encode(), headers
+
+    layouts.reflect_r1(Path("data/reflect_r1"), videos[0])
+    write_lines(Path("data/test.jsonl"), map(row_of, questions))
+    follow("docs/reproduce.md", "docs/evaluation.md", after="## Prepare", respond=respond)
 
     results = [json.loads(it.read_text()) for it in Path("runs").rglob("metrics.json")]
     assert len(results) == 23 and not any(it["failed"] for it in results)

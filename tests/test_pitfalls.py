@@ -13,6 +13,7 @@ from scripts import Script, Shadowed, noise_video, token_sum, varied_turns
 from transformers import TrainerCallback
 
 from reflect_r1 import Reflector, ReflectSFTConfig, ReflectSFTTrainer, load_protocol
+from reflect_r1.readers.traces import TraceReader
 from reflect_r1.rollout.loop import roll_out
 from reflect_r1.rollout.transformers_engine import TransformersEngine
 from reflect_r1.synthesis.synthesize import synthesize
@@ -66,7 +67,9 @@ def test_sampled_ids_are_trained_on_though_the_tokenizer_would_give_others(model
     assert {row: [label for of, label in labels if of == row] for row in range(3)} == spelled
 
 
-def test_another_video_changes_the_log_probs_in_sft_and_in_evaluation(model_path, make_sft, protocol, questions):
+def test_another_video_changes_the_log_probs_in_sft_and_in_evaluation(
+    model_path, make_sft, protocol, questions, tmp_path
+):
     def says_a(rollout):
         return {stage: ["<think>so</think><answer>A</answer>"] for stage in STAGES}
 
@@ -74,7 +77,9 @@ def test_another_video_changes_the_log_probs_in_sft_and_in_evaluation(model_path
     reflector = Reflector.from_pretrained(model_path, protocol)
     for question in questions:
         (trace,) = roll_out([question], protocol, Script(says_a), trainer.library)
-        losses.append(trainer.compute_loss(trainer.model, trainer.data_collator([{"trace": trace.to_json()}])).item())
+        (tmp_path / "one.jsonl").write_text(trace.to_json())
+        ((place, _),) = TraceReader(protocol).scan(tmp_path / "one.jsonl")
+        losses.append(trainer.compute_loss(trainer.model, trainer.data_collator([place])).item())
         seen = []
         hook = reflector.engine.model.lm_head.register_forward_hook(
             lambda module, args, out, seen=seen: seen.append(out)

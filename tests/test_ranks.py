@@ -14,6 +14,7 @@ from scripts import Script, row_of, weights, write_lines
 
 from reflect_r1 import load_protocol, load_rollouts
 from reflect_r1.cli import evaluate
+from reflect_r1.synthesis.filtering import Rule
 from reflect_r1.synthesis.synthesize import synthesize
 from reflect_r1.video.library import VideoLibrary
 
@@ -36,7 +37,9 @@ def inputs(models, protocol_file, questions, tmp_path_factory):
     more = [*questions, *(replace(it, id=f"{it.id}b", question="What rises?", answer="B") for it in questions)]
     for name, count in (("two", 2), ("three", 3), ("four", 4)):
         write_lines(folder / f"{name}.jsonl", map(row_of, more[:count]))
-    synthesize(questions, load_protocol(protocol_file()), Script(uneven_turns), folder / "traces.jsonl")
+    synthesize(
+        questions, load_protocol(protocol_file()), Script(uneven_turns), folder / "traces.jsonl", Rule(balance=False)
+    )
     return folder
 
 

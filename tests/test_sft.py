@@ -7,14 +7,14 @@ import plain_recipe
 import pytest
 import torch
 from plain_recipe import relative_error, take_gradient
-from scripts import Script, varied_turns
+from scripts import Script, read_traces, varied_turns
 from trl import SFTTrainer
 
 from reflect_r1 import ReflectSFTConfig, ReflectSFTTrainer, load_protocol, load_rollouts
 from reflect_r1.backbones.loading import load_model
 from reflect_r1.protocol.conversation import conversation
-from reflect_r1.readers.traces import read_traces
 from reflect_r1.rollout.loop import roll_out
+from reflect_r1.synthesis.filtering import Rule
 from reflect_r1.synthesis.synthesize import synthesize
 from reflect_r1.synthesis.teacher import LabelTeacher
 
@@ -88,19 +88,19 @@ def test_the_label_teacher_abstains_when_its_frames_miss_the_evidence(protocol, 
 def test_faulty_stages_are_counted_and_kept_only_as_context(make_sft, qwen_path, protocol, questions, tmp_path):
     asked = [replace(questions[0], id=str(number)) for number in range(4)]
     teacher = Script(lambda rollout: varied_turns(replace(rollout, index=int(rollout.question.id))))
-    counts = synthesize(asked, protocol, teacher, tmp_path / "traces.jsonl")
-    assert counts == {
-        **{"intuition/kept": 2, "intuition/malformed": 1, "intuition/wrong": 1},
-        **{"verification/kept": 2, "verification/wrong": 2},
-        **{"arbitration/kept": 2, "arbitration/no_valid_search": 1, "arbitration/wrong": 1},
+    report = synthesize(asked, protocol, teacher, tmp_path / "traces.jsonl", Rule(balance=False))
+    assert report["outcomes"] == {
+        "intuition": {"right": 2, "malformed": 1, "wrong": 1},
+        "verification": {"right": 1, "abstained": 1, "wrong": 2},
+        "arbitration": {"right": 1, "failed_call": 1, "no_valid_search": 1, "wrong": 1},
     }
     traces = load_rollouts(tmp_path / "traces.jsonl")
-    assert [[it.imitate for it in trace.stages.values()] for trace in traces] == [[1, 1, 1], [0, 1, 1], [1, 0, 0]]
+    assert [[it.imitate for it in trace.stages.values()] for trace in traces] == [[1, 1, 1], [0, 1, 0], [1, 0, 0]]
 
     trainer = make_sft(qwen_path)
     (tree_pass,) = trainer.data_collator([trainer.train_dataset[1]])["passes"]
     taught = trainer.backbone.tokenizer.decode(tree_pass.labels)
-    assert "on reflection" in taught and "<answer>B" not in taught
+    assert "I don't know" in taught and "<answer>B" not in taught and "on reflection" not in taught
 
 
 def test_traces_move_with_their_videos(protocol, questions, tmp_path):

@@ -6,7 +6,7 @@ import layouts
 import pytest
 from layouts import put
 from plain_recipe import UncachedEngine
-from scripts import Script, Shadowed, refusal, row_of, varied_turns, write_lines
+from scripts import Script, Shadowed, read_traces, refusal, row_of, varied_turns, write_lines
 
 from reflect_r1 import load_protocol
 from reflect_r1.backbones.loading import load_model
@@ -18,7 +18,6 @@ from reflect_r1.protocol.frames import Overview
 from reflect_r1.protocol.subtitles import Cue, cues_to_show, interleave
 from reflect_r1.readers.questions import read_questions
 from reflect_r1.readers.subtitles import read_subtitles
-from reflect_r1.readers.traces import read_traces
 from reflect_r1.rollout.loop import roll_out
 from reflect_r1.rollout.transformers_engine import TransformersEngine
 from reflect_r1.synthesis.synthesize import synthesize

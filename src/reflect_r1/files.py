@@ -3,7 +3,8 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
@@ -31,14 +32,37 @@ def numbered_lines(path: str | Path) -> Iterator[tuple[int, str]]:
         yield from ((number, line) for number, line in enumerate(file, 1) if line.strip())
 
 
+def placed_lines(path: str | Path) -> Iterator[tuple[int, int, bytes]]:
+    """The lines that are not blank, each with its number and the offset at which `line_at` finds it again."""
+    offset = 0
+    with open_text(path) as file:
+        for number, line in enumerate(file.buffer, 1):
+            if content := line.removeprefix(BOM_UTF8).strip():
+                yield number, offset, content
+            offset += len(line)
+
+
+def line_at(path: str | Path, offset: int) -> bytes:
+    with open_text(path) as file:
+        file.buffer.seek(offset)
+        return file.buffer.readline().removeprefix(BOM_UTF8).strip()
+
+
 @contextmanager
 def write_whole(path: Path) -> Iterator[TextIO]:
     """Write a file that takes its name only once it is complete."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{path.name}.partial")
-    with open(partial, "w", encoding="utf-8") as file:
-        yield file
-    os.replace(partial, path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = open(partial, "w", encoding="utf-8")  # noqa: SIM115
+    except OSError as error:
+        raise UserError(f"{path}: cannot be written ({error.strerror}).") from error
+    try:
+        with file:
+            yield file
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def write_json(content: Any, path: Path) -> None:
@@ -61,6 +85,11 @@ def parse_json(text: str, path: str | Path, first_line: int = 1) -> Any:
 def file_digest(path: str | Path) -> bytes:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, xxh3_128).digest()
+
+
+def refuse_input(output: Path, inputs: Iterable[str]) -> None:
+    if output.exists() and any(os.path.exists(it) and output.samefile(it) for it in inputs):
+        raise UserError(f"{output} is read by this command, so it cannot be written too. Choose another name.")
 
 
 def refuse_overwrite(path: Path, flag: str, resume_flag: str = "") -> None:

@@ -1,56 +1,96 @@
-"""`reflect-r1 data`."""
+"""The commands of `reflect-r1 data` that ask no model."""
 
 import json
+import sys
 from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from reflect_r1.files import refuse_overwrite
-from reflect_r1.readers.format import FORMAT_NAMES, format_named
-from reflect_r1.readers.questions import read_questions, write_questions
-from reflect_r1.readers.sources import read_source
+from reflect_r1.curation import convert as converting
+from reflect_r1.errors import UserError
+from reflect_r1.files import refuse_input, refuse_overwrite
+from reflect_r1.readers.format import format_named
+from reflect_r1.readers.questions import write_questions
+from reflect_r1.readers.sources import open_source, read_source
 
 
-def add_commands(commands: Any) -> None:
-    data = commands.add_parser("data", help="prepare training data").add_subparsers(required=True, metavar="COMMAND")
-    command = data.add_parser("convert", help="write a published data set as a question file; needs no videos")
-    command.add_argument("path", help="a file, a folder or a Hub id")
-    command.add_argument("--format", required=True, help=f"{', '.join(FORMAT_NAMES)}, or an import path")
-    command.add_argument("--output", type=Path, required=True, help="the JSON Lines file to write")
-    command.add_argument("--video_root", help="where the videos are; the default is the published layout")
-    command.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
-    command.set_defaults(run=_convert)
-
-    command = data.add_parser("synthesize", help="write SFT traces by running a teacher through the rollout loop")
-    command.add_argument("questions", nargs="+", help="question files")
-    command.add_argument("--output", type=Path, required=True, help="the JSON Lines file to write")
-    command.add_argument("--protocol", default="paper", help="a name or a file")
-    command.add_argument("--video_root", help="where relative video paths start")
-    command.add_argument("--teacher", default="reflect_r1.synthesis.teacher:LabelTeacher", help="an import path")
-    command.add_argument("--keep_wrong", action="store_true", help="imitate the teacher's wrong answers too")
-    command.add_argument("--seed", type=int, default=0)
-    command.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
-    command.set_defaults(run=_synthesize)
+def _make_room(args: Namespace, outputs: Iterable[Path | None], inputs: Iterable[str]) -> None:
+    names = list(inputs)
+    for output in filter(None, outputs):
+        refuse_input(output, names)
+        if not args.overwrite:
+            refuse_overwrite(output, "--overwrite")
 
 
-def _convert(args: Namespace) -> None:
-    if not args.overwrite:
-        refuse_overwrite(args.output, "--overwrite")
-    questions = read_source(format_named(args.format), args.path, args.video_root).questions
-    faults = {it.id: "no_answer" for it in questions if it.answer is None}
-    faults |= {it.id: "empty_text" for it in questions if not all((it.question, *it.options))}
-    write_questions((it for it in questions if it.id not in faults), args.output)
-    print(json.dumps({"written": len(questions) - len(faults), "left_out": faults}))
+def convert(args: Namespace) -> None:
+    _make_room(args, [args.output], [args.data])
+    report = converting.convert(open_source(format_named(args.format), args.data, args.video_root), args.output)
+    if not report["written"]:
+        print(
+            f"{args.data} has only captions. `reflect-r1 data questions` writes questions from them.", file=sys.stderr
+        )
+    print(json.dumps(report))
 
 
-def _synthesize(args: Namespace) -> None:
-    from reflect_r1.protocol.imports import import_named
-    from reflect_r1.protocol.loading import load_protocol
-    from reflect_r1.synthesis.synthesize import synthesize
+def split(args: Namespace) -> None:
+    from reflect_r1.curation.split import split_by_video
 
-    if not args.overwrite:
-        refuse_overwrite(args.output, "--overwrite")
-    protocol = load_protocol(args.protocol)
-    questions = [question for path in args.questions for question in read_questions(path, args.video_root)]
-    teacher = import_named(args.teacher)(protocol, args.seed)
-    print(json.dumps(synthesize(questions, protocol, teacher, args.output, args.keep_wrong)))
+    shares = {name: share for name in ("test", "validation") if (share := getattr(args, name))}
+    if not 0 < sum(shares.values()) < 1:
+        raise UserError("--test and --validation must add up to more than 0 and less than 1.")
+    files = {name: args.output_dir / f"{name}.jsonl" for name in ("train", "test", "validation")}
+    _make_room(args, files.values(), [args.data])
+    questions = read_source(format_named(args.format), args.data, args.video_root, scored=False).questions
+    parts = split_by_video(questions, shares, args.seed)
+    for file in files.values():
+        file.unlink(missing_ok=True)  # a part of an earlier split would share videos with the new ones
+    print(json.dumps({name: write_questions(part, files[name]) for name, part in parts.items()}))
+
+
+def mix(args: Namespace) -> None:
+    from reflect_r1.curation import mix as mixing
+
+    recipe = mixing.read_recipe(args.recipe, size=args.size)
+    _make_room(args, [args.output], filter(None, [recipe.pool, *(it.data for it in recipe.sources.values())]))
+    questions, report = mixing.mix(recipe)
+    print(json.dumps({"written": write_questions(questions, args.output), **report}))
+
+
+def check(args: Namespace) -> None:
+    """Exits with status 2 if there are faults, unless `--output` has left them behind."""
+    from reflect_r1.curation.check import check_questions, duration_summary, letter_skew
+    from reflect_r1.curation.inventory import take_inventory
+
+    _make_room(args, [args.output, args.plot], args.data)
+    if args.plot and args.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise UserError(f"{args.plot}: the name must end in .png, .svg or .pdf.")
+    held = take_inventory(args.data, args.format, args.video_root)
+    if args.output and (held.traces or len({it.id for it in held.questions}) < len(held.questions)):
+        raise UserError("--output needs questions, not traces, and no id twice. Check one file at a time.")
+    found = check_questions(held.questions, held.traces, args.against, args.num_proc)
+    faults = [*held.faults, *found.faults]
+    report: dict[str, Any] = {
+        "traces" if held.traces else "questions": len(held.questions) + len(held.traces),
+        "videos": len({it.video for it in (*held.questions, *held.traces)}),
+        "faults": dict(Counter(it.reason for it in faults).most_common()),
+        "left_out": dict(held.left_out),
+        "letters": letter_skew(held.questions),
+        "seconds": duration_summary(found.seconds),
+        "sources": dict(held.sources.most_common()),
+    }
+    for fault in faults:
+        print(f"{fault.reason}: {fault}", file=sys.stderr)
+    if report["letters"] and report["letters"]["skewed"]:
+        print("warning: some letters are the answer more often than others, which a model can learn.", file=sys.stderr)
+    if args.plot:
+        from reflect_r1.curation.plots import sources_and_durations
+
+        args.plot.parent.mkdir(parents=True, exist_ok=True)
+        sources_and_durations(report["sources"], found.seconds).savefig(args.plot, dpi=150)
+    if args.output and found.sound:
+        report["written"] = write_questions(found.sound, args.output)
+    print(json.dumps(report))
+    if faults and "written" not in report:
+        raise UserError(f"{len(faults)} fault(s), listed above.")

@@ -2,11 +2,13 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from reflect_r1.cli.evaluate_flags import parse_flags
+from reflect_r1.cli.model_flags import describe_model, load_reflector
 from reflect_r1.cli.running import loading_libraries, progress_to_stderr, reporting_mistakes
 from reflect_r1.errors import UserError
 from reflect_r1.evaluation.costs import cost_metrics
@@ -32,15 +34,15 @@ def main(argv: Sequence[str] | None = None) -> None:
     with reporting_mistakes(), claimed(args.output_dir):
         form = format_named(args.benchmark)
         needs_videos = not args.predictions or bool(form.reference_frames)
-        source = read_source(form, args.data, args.video_root, args.subtitles, needs_videos)
-        questions = source.questions[: args.limit]
+        found = read_source(form, args.data, args.video_root, args.subtitles, needs_videos)
+        questions = found.questions[: args.limit]
         groups = group_questions(questions, form, args.group_by)
-        run = _describe(args, form, source.sha256, cut=len(questions) < len(source.questions))
+        run = _describe(args, form, found.source.sha256, cut=len(questions) < len(found.questions))
 
         if args.predictions:
             for name in () if args.overwrite else SCORE_FILES:
                 refuse_overwrite(args.output_dir / name, "--overwrite")
-            predictions = read_predictions(args.predictions, {question.id for question in source.questions})
+            predictions = read_predictions(args.predictions, {question.id for question in found.questions})
             protocol, costs = load_protocol(args.protocol or "paper"), dict[str, Any]()
         else:
             with progress_to_stderr(), joined_ranks():
@@ -48,7 +50,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         if rank() > 0:
             return
         metrics = score_into(args.output_dir, questions, predictions, protocol, form, groups, args.ssim) | costs
-        metrics = {"format_version": 1, **metrics, "run": run}
+        left_out = {"left_out": found.left_out.counts} if found.left_out.reasons else {}
+        metrics = {"format_version": 1, **metrics, **left_out, "run": run}
         write_json(metrics, args.output_dir / METRICS_FILE)
         print(markdown(summary_tables({run["label"]: metrics})))
         _check_failures(metrics, questions, predictions)
@@ -84,31 +87,17 @@ def _run_model(
 
     # These load torch, which scoring predictions does without.
     with loading_libraries():
-        from reflect_r1.backbones.loading import checkpoint_identity, load_backbone, resolve_protocol
+        from reflect_r1.backbones.loading import resolve_protocol
         from reflect_r1.evaluation.run import answer_questions
-        from reflect_r1.rollout.engine import Sampling
-        from reflect_r1.rollout.reflector import Reflector
-        from reflect_r1.rollout.vllm_engine import VLLMSettings, require_vllm
 
-    name, sampling = args.model_name_or_path, Sampling(args.temperature, seed=args.seed)
-    engine = "openai" if args.base_url else "vllm" if args.use_vllm else "transformers"
-    if args.use_vllm:
-        require_vllm()
-    if not args.base_url:
-        load_backbone(name)  # its errors are the clearest
-    protocol = resolve_protocol(name, args.protocol, on_hub=not args.base_url).for_evaluation()
-
-    def load() -> Reflector:
-        if args.base_url:
-            return Reflector.from_endpoint(args.base_url, name, protocol, sampling)
-        vllm = VLLMSettings(args.vllm_gpu_memory_utilization, args.vllm_max_model_length) if args.use_vllm else None
-        return Reflector.from_pretrained(name, protocol, sampling, vllm)
-
-    run["versions"] |= {package: version(package) for package in ("av", "torch", "transformers", engine)}
-    run |= {key: getattr(args, key) for key in ("model_name_or_path", "base_url", "temperature", "batch_size")}
-    run |= {"model": name if args.base_url else checkpoint_identity(name), "engine": engine, "processes": world_size()}
+    run |= describe_model(args)
+    protocol = resolve_protocol(args.model_name_or_path, args.protocol, on_hub=not args.base_url).for_evaluation()
+    run["versions"] |= {package: version(package) for package in ("av", "torch", "transformers", run["engine"])}
+    run |= {key: getattr(args, key) for key in ("model_name_or_path", "base_url", "batch_size")}
+    run["processes"] = world_size()
     run["protocol"] = protocol.model_dump(mode="json")
     folder = RunFolder(args.output_dir, run, questions, args.overwrite)
+    load = partial(load_reflector, args, protocol)
     rollouts, predictions = answer_questions(questions, protocol, load, folder, args.batch_size)
     return protocol, predictions, cost_metrics(rollouts, protocol)
 

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Sequence
 
-from reflect_r1.cli import data, demo, merge, tables, video
+from reflect_r1.cli import data_flags, demo, merge, tables, video
 from reflect_r1.cli.running import reporting_mistakes
 
 
@@ -13,7 +13,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     video.add_commands(commands)
-    data.add_commands(commands)
+    data_flags.add_commands(commands)
     tables.add_commands(commands)
     merge.add_commands(commands)
     demo.add_commands(commands)

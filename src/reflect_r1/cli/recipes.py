@@ -11,7 +11,7 @@ from typing import Any
 from trl import ModelConfig, TrlParser, get_peft_config, get_quantization_config
 
 from reflect_r1.errors import UserError
-from reflect_r1.protocol.loading import read_yaml
+from reflect_r1.protocol.loading import extended, read_yaml
 from reflect_r1.training.config import refuse_changes
 
 
@@ -54,7 +54,7 @@ class _RecipeParser(TrlParser):
     recipe = ""
 
     def set_defaults_with_config(self, **values: Any) -> list[str]:
-        values = _extended(Path(self.recipe), values)
+        values = extended(Path(self.recipe), values)
         flags = {action.dest: action for action in self._actions}
         for name, value in values.items():
             if name not in flags:
@@ -69,16 +69,6 @@ class _RecipeParser(TrlParser):
             if flag.nargs == "+" and value is not None and not isinstance(value, list):
                 values[name] = [value]
         return super().set_defaults_with_config(**values)
-
-
-def _extended(recipe: Path, values: dict[str, Any], seen: tuple[Path, ...] = ()) -> dict[str, Any]:
-    """A recipe's settings, over those of the one that it `extends`."""
-    if "extends" not in values:
-        return values
-    if recipe.resolve() in seen:
-        raise UserError(f"{recipe}: `extends` goes in a circle.")
-    base = recipe.parent / str(values.pop("extends"))
-    return _extended(base, read_yaml(base), (*seen, recipe.resolve())) | values
 
 
 def parse_recipe(script_class: Any, config_class: Any, argv: Sequence[str] | None) -> tuple[Any, Any]:

@@ -12,7 +12,6 @@ from reflect_r1.ranks import gather, joined_ranks, my_share, rank
 if TYPE_CHECKING:
     from reflect_r1.video.library import VideoLibrary
 
-_VIDEO_SUFFIXES = {".mp4", ".m4v", ".mkv", ".webm", ".mov", ".avi", ".gif", ".mpg", ".mpeg", ".ts", ".flv", ".wmv"}
 _QUESTION_SUFFIXES = {".jsonl", ".json", ".csv", ".parquet"}
 
 
@@ -47,13 +46,10 @@ def _library(args: Namespace) -> "VideoLibrary":
 
 def _videos_at(path: Path, video_root: str | None) -> list[str]:
     from reflect_r1.readers.questions import read_questions
+    from reflect_r1.video.files import videos_in
 
     if path.is_dir():
-        # Hidden files include the "._name.mp4" companions that macOS leaves.
-        files = [it for it in sorted(path.rglob("[!.]*")) if it.suffix.lower() in _VIDEO_SUFFIXES and it.is_file()]
-        if not files:
-            raise UserError(f"{path}: has no videos.")
-        return list(map(str, files))
+        return list(map(str, videos_in(path)))
     if path.suffix.lower() in _QUESTION_SUFFIXES:
         return [question.video for question in read_questions(path, video_root)]
     return [str(path)]

@@ -9,6 +9,7 @@ from reflect_r1.protocol.conversation import conversation
 from reflect_r1.protocol.records import load_rollouts
 from reflect_r1.protocol.stages import Protocol
 from reflect_r1.readers.questions import read_questions
+from reflect_r1.synthesis.filtering import Rule
 from reflect_r1.synthesis.synthesize import synthesize
 
 _TEXT = {
@@ -27,7 +28,7 @@ def prepare(folder: Path, protocol: Protocol, videos: dict[str, int], seed: int)
     """`videos` gives the size of each split. The teacher writes traces for the one called "sft"."""
     files = {split: make_split(folder / "data", split, count, seed) for split, count in videos.items()}
     traces = folder / "data" / "traces.jsonl"
-    synthesize(read_questions(files["sft"]), protocol, DemoTeacher(protocol, seed), traces, keep_wrong=True)
+    synthesize(read_questions(files["sft"]), protocol, DemoTeacher(protocol, seed), traces, Rule(keep_wrong=True))
 
     texts = {
         part

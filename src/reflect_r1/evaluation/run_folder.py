@@ -2,11 +2,9 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from reflect_r1.errors import UserError
 from reflect_r1.evaluation.scoring import SCORE_FILES
@@ -14,34 +12,17 @@ from reflect_r1.files import read_json, refuse_overwrite, write_json, write_whol
 from reflect_r1.protocol.questions import Question
 from reflect_r1.protocol.records import Rollout, load_rollouts, write_rollouts
 from reflect_r1.ranks import rank
+from reflect_r1.resumable import Journal, changed_settings, locked
 
 MANIFEST_FILE, ROLLOUTS_FILE, PREDICTIONS_FILE = "manifest.json", "rollouts.jsonl", "predictions.jsonl"
-_PROGRESS = "rollouts.rank{}.partial"
 # What the manifest records, but a resumed run may change, because no answer depends on it.
 _FREE = ("label", "data", "model_name_or_path", "processes", "base_url")
 
 
-@contextmanager
-def claimed(folder: Path) -> Iterator[None]:
-    """Keep a second run out of the folder."""
+def claimed(folder: Path) -> AbstractContextManager[None]:
     if (folder / "trainer_state.json").exists():
         raise UserError(f"{folder} holds a training run, whose files this would replace. Choose another --output_dir.")
-    if rank() > 0:
-        yield
-        return
-    lock = FileLock(folder / ".lock", blocking=False)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise UserError(f"{folder}: another evaluation is writing there.") from None
-    except OSError as error:
-        raise UserError(f"{folder}: {error.strerror}.") from error
-    try:
-        yield
-    finally:
-        lock.release()
-        Path(lock.lock_file).unlink(missing_ok=True)
+    return locked(folder, "evaluation")
 
 
 class RunFolder:
@@ -50,7 +31,7 @@ class RunFolder:
     def __init__(self, folder: Path, manifest: dict[str, Any], questions: Sequence[Question], overwrite: bool) -> None:
         """Changes nothing yet, so that a model that does not load costs no earlier result."""
         self.folder, self.manifest = folder, manifest
-        self._progress = folder / _PROGRESS.format(rank())
+        self._journal = Journal(folder, "rollouts.rank{}.partial")
         self.earlier: dict[str, list[Rollout]] = {}
         manifest_file, *results = self._files()
         before = read_json(manifest_file) if manifest_file.exists() and not overwrite else None
@@ -74,47 +55,31 @@ class RunFolder:
             for path in () if self.resumes else self._files():
                 path.unlink(missing_ok=True)
             write_json(self.manifest, self.folder / MANIFEST_FILE)
-        if self.resumes and self._progress.exists():
-            os.truncate(self._progress, len(_whole_batches(self._progress)))
+        if self.resumes:
+            self._journal.drop_cut_off_batch()
 
     def add(self, rollouts: Sequence[Rollout]) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with open(self._progress, "a", encoding="utf-8", newline="\n") as file:
-            write_rollouts(rollouts, file)
-            print(file=file, flush=True)
-            os.fsync(file.fileno())
+        self._journal.add(rollout.to_json() for rollout in rollouts)
 
     def finish(self, rollouts: Sequence[Rollout]) -> None:
         with write_whole(self.folder / ROLLOUTS_FILE) as file:
             write_rollouts(rollouts, file)
             os.fsync(file.fileno())
-        for path in self._progress_files():
+        for path in self._journal.files:
             path.unlink()
-
-    def _progress_files(self) -> list[Path]:
-        return sorted(self.folder.glob(_PROGRESS.format("*")))
 
     def _files(self) -> list[Path]:
         """The manifest is first: once it is gone, nothing that is left can be resumed."""
         names = (MANIFEST_FILE, *SCORE_FILES, ROLLOUTS_FILE, PREDICTIONS_FILE)
-        return [*(self.folder / name for name in names), *self._progress_files()]
+        return [*(self.folder / name for name in names), *self._journal.files]
 
     def _check_settings(self, earlier: Any) -> None:
         sampled = self.manifest["temperature"] or self.manifest["protocol"]["vote_temperature"]
         free = (*_FREE, *(() if sampled else ("batch_size",)))
-        before, now = (
-            {key: value for key, value in _flat(it).items() if key.partition(".")[0] not in free}
-            for it in (earlier, self.manifest)
-        )
-        changes = [
-            f"`{key}` was {str(before.get(key))[:60]}, and is now {str(now.get(key))[:60]}"
-            for key in before | now
-            if before.get(key) != now.get(key)
-        ]
-        if changes:
+        if changes := changed_settings(earlier, self.manifest, free):
             raise UserError(
-                f"{self.folder} holds a run with other settings: {'; '.join(changes[:5])}. Restore them to go on with "
-                "it, choose another --output_dir, or pass --overwrite to start again."
+                f"{self.folder} holds a run with other settings: {changes}. Restore them to go on with it, "
+                "choose another --output_dir, or pass --overwrite to start again."
             )
 
     def _read_earlier(self, questions: Mapping[str, Question]) -> None:
@@ -133,17 +98,11 @@ class RunFolder:
                 self.earlier[id] = attempt
 
     def _batches(self) -> Iterator[list[Rollout]]:
-        for path in self._progress_files():
-            for batch in _whole_batches(path).split(b"\n\n"):
-                try:
-                    yield [Rollout.from_json(line.decode()) for line in batch.splitlines()]
-                except ValueError:  # damaged, as by a power cut, so it is run again
-                    continue
-
-
-def _whole_batches(path: Path) -> bytes:
-    """A blank line ends each batch. What follows the last one was cut off by a kill."""
-    return b"".join(path.read_bytes().rpartition(b"\n\n")[:2])
+        for _, lines in self._journal.batches():
+            try:
+                yield list(map(Rollout.from_json, lines.values()))
+            except ValueError:  # damaged, as by a power cut, so it is run again
+                continue
 
 
 def by_question(rollouts: Sequence[Rollout]) -> dict[str, list[Rollout]]:
@@ -159,9 +118,3 @@ def _files_of(question: Question) -> str:
 
 def _failed(attempt: Sequence[Rollout]) -> bool:
     return any(rollout.error for rollout in attempt)
-
-
-def _flat(settings: Any, prefix: str = "") -> dict[str, Any]:
-    if not isinstance(settings, dict):
-        return {prefix.rstrip("."): settings}
-    return {key: it for name, value in settings.items() for key, it in _flat(value, f"{prefix}{name}.").items()}

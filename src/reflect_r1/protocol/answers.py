@@ -39,20 +39,21 @@ def is_right(question: Question, answer: str) -> bool:
         return False
     if question.options:
         return answer in question.choices and question.choices[answer] == question.choices[question.answer]
-    return _fold(answer) == _fold(question.answer)
+    return fold(answer) == fold(question.answer)
 
 
 def letters_saying(text: str, question: Question) -> list[str]:
     """The letters of the options that are `text`, or else differ from it only in case, spacing or a full stop."""
     exact = [letter for letter, option in question.choices.items() if option == text]
-    return exact or [letter for letter, option in question.choices.items() if _fold(option) == _fold(text)]
+    return exact or [letter for letter, option in question.choices.items() if fold(option) == fold(text)]
 
 
 def _plain(text: str) -> str:
     return unicodedata.normalize("NFKC", text).replace("\u2019", "'").strip().strip('*`"').replace("**", "").strip()
 
 
-def _fold(text: str) -> str:
+def fold(text: str) -> str:
+    """The same for texts that differ only in case, spacing or a final stop."""
     return " ".join(_plain(text).casefold().split()).rstrip(".!")
 
 
@@ -61,7 +62,7 @@ def _read(text: str, question: Question) -> str | None:
     if not plain:
         return None
     if not question.options:
-        abstains = _ABSTAINS.match(_fold(plain)) and not is_right(question, plain)
+        abstains = _ABSTAINS.match(fold(plain)) and not is_right(question, plain)
         return ABSTENTION if abstains else text.strip()
 
     for candidate in (plain, _plain(_LEAD_IN.split(plain)[-1])):
@@ -70,7 +71,7 @@ def _read(text: str, question: Question) -> str | None:
             return bare[1].upper()
         if letters := letters_saying(candidate, question):
             return letters[0]
-    if _ABSTAINS.match(_fold(candidate)):
+    if _ABSTAINS.match(fold(candidate)):
         return ABSTENTION
     if labelled := _LABELLED.fullmatch(candidate):
         return _read_labelled(labelled[1].upper(), labelled[2], question)

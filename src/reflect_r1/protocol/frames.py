@@ -1,7 +1,7 @@
 """What a model is shown of a video. These values name pictures; the frame store holds the pixels."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 Size = tuple[int, int]  # width, height
 
@@ -17,6 +17,13 @@ class Frame:
     time: float
     size: Size
     crop: tuple[float, float, float, float] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Picture(Frame):
+    """A frame whose image file came with a trace, so it is not looked up in the video."""
+
+    content: bytes = field(default=b"", repr=False)
 
 
 @dataclass(frozen=True, slots=True)

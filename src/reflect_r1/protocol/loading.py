@@ -42,6 +42,11 @@ def load_protocol(source: ProtocolSource, stored: Callable[[], str | None] = lam
         raise UserError(f"{' + '.join(map(str, paths))}: {describe(error)}.") from error
 
 
+def extends_checkpoint(source: str) -> bool:
+    """Whether it is a layer to put over another protocol, and not a whole one."""
+    return _extends_checkpoint(_chain(_locate(source, Path())))
+
+
 def save_protocol(protocol: Protocol, folder: str | Path) -> None:
     """Write out every setting, so that a checkpoint depends on no other file and on no default."""
     with write_whole(Path(folder) / CHECKPOINT_FILE) as file:
@@ -57,6 +62,16 @@ def read_yaml(path: str | Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise UserError(f"{path}: expected `key: value` lines.")
     return content
+
+
+def extended(recipe: Path, values: dict[str, Any], seen: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """A recipe's settings, over those of the one that it `extends`."""
+    if "extends" not in values:
+        return values
+    if recipe.resolve() in seen:
+        raise UserError(f"{recipe}: `extends` goes in a circle.")
+    base = recipe.parent / str(values.pop("extends"))
+    return extended(base, read_yaml(base), (*seen, recipe.resolve())) | values
 
 
 def _locate(source: str, folder: Path) -> Path:

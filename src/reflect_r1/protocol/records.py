@@ -151,7 +151,7 @@ class Rollout:
         return _ROLLOUT.dump_json(self).decode()
 
     @staticmethod
-    def from_json(line: str) -> "Rollout":
+    def from_json(line: str | bytes) -> "Rollout":
         return _ROLLOUT.validate_json(line)
 
 

@@ -158,8 +158,12 @@ class Protocol(Settings):
         return self.model_copy(update={"overview": self.overview.model_copy(update={"max_frames": max_frames})})
 
     def first_stage_alone(self) -> Self:
-        name, stage = next(iter(self.stages.items()))
-        return self.model_copy(update={"stages": {name: stage}})
+        return self.only(next(iter(self.stages)))
+
+    def only(self, name: str) -> Self:
+        if name not in self.stages:
+            raise UserError(f"The protocol has no stage {name!r}.")
+        return self.model_copy(update={"stages": {name: self.stages[name]}})
 
     @model_validator(mode="after")
     def _check_stages(self) -> Self:

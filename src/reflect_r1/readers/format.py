@@ -2,7 +2,7 @@
 
 import os
 import pkgutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from reflect_r1.errors import UserError
 from reflect_r1.protocol.imports import import_named
 from reflect_r1.protocol.questions import Question
 from reflect_r1.readers import formats
+from reflect_r1.readers.items import Item
 
 FORMAT_NAMES = [module.name for module in pkgutil.iter_modules(formats.__path__)]
 
@@ -37,9 +38,14 @@ class Format:
     """A data set as it is published.
 
     Attributes:
-        read: From one annotation file and `--video_root`, its questions. It opens no video.
+        read: From one annotation file and `--video_root`, its questions, captions and left-out rows.
+            It opens no video.
         files: Patterns that find annotation files, at any depth in a folder or a Hub repository.
         joins_files: Whether such files of one type, side by side, make one set. Otherwise the user must choose.
+        joins_folders: Whether all such files make one set, wherever they lie.
+        strict: Whether a bad row stops every command, because the file is the user's to mend. It always stops
+            evaluation.
+        has_broken_rows: Whether a question with no answer is a fault of the source, and not part of a test set.
         group_by: Tags by which accuracy is also reported. None stands for all that have few values.
         macro: Whether the headline is the mean over the groups of the first tag.
         subtitles: Whether they are shown unless the user says otherwise.
@@ -47,9 +53,12 @@ class Format:
         reference_frames: The tag that lists the frame numbers against which searches are scored.
     """
 
-    read: Callable[[Path, Path | None], list[Question]]
+    read: Callable[[Path, Path | None], Iterable[Item]]
     files: tuple[str, ...]
     joins_files: bool = False
+    joins_folders: bool = False
+    strict: bool = False
+    has_broken_rows: bool = False
     group_by: tuple[str, ...] | None = None
     macro: bool = False
     subtitles: bool = True

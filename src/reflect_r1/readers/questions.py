@@ -4,8 +4,9 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any
@@ -14,74 +15,132 @@ from reflect_r1.errors import UserError
 from reflect_r1.files import write_whole
 from reflect_r1.protocol.answers import letters_saying
 from reflect_r1.protocol.questions import Question
-from reflect_r1.readers.rows import PlacedRow, as_text, column_name, read_rows
+from reflect_r1.readers.items import BAD_ROW, Caption, Item, LeftOut
+from reflect_r1.readers.rows import JSON_LINES, PlacedRow, as_text, column_name, read_rows
 from reflect_r1.readers.subtitles import SUBTITLE_SUFFIXES
 
 _COLUMNS = ("id", "video", "question", "options", "answer", "start", "end", "subtitles", "subtitle_offset")
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=str)
 _LETTERED = re.compile(r"\(?([A-Za-z])[.):]\s+(.+)", re.DOTALL)
 _LETTER = re.compile(r"\(?([A-Za-z])[.)]?")
 
 
 def read_questions(path: str | Path, video_root: str | Path | None = None) -> list[Question]:
     """Relative paths start at `video_root`, or else at the file's folder. No video is opened."""
-    return questions_from_rows(read_rows(path, "question"), str(path), Path(video_root or Path(path).parent))
+    return _all_good(question_file_items(path, video_root), str(path))
 
 
-def questions_from_rows(
-    rows: Iterable[PlacedRow], source: str, video_root: Path, needs_answers: bool = True
-) -> list[Question]:
-    questions: list[Question] = []
-    places: dict[str, str] = {}
+def question_file_items(path: str | Path, video_root: str | Path | None) -> Iterator[Item]:
+    return question_items(read_rows(path, "question"), str(path), Path(video_root or Path(path).parent))
+
+
+def questions_from_rows(rows: Iterable[PlacedRow], source: str, video_root: Path) -> list[Question]:
+    return _all_good(question_items(rows, source, video_root), source)
+
+
+def question_items(rows: Iterable[PlacedRow], source: str, video_root: Path) -> Iterator[Item]:
+    """A question for each row, or what is wrong with it. Rows that are already items pass through."""
+    root, places, answered = os.path.abspath(video_root), dict[str, str](), None
     for place, row in rows:
+        if isinstance(row, Caption | LeftOut):
+            yield row
+            continue
         try:
-            question = _question(row, video_root, needs_answers)
+            question = _question(row, root)
+            if answered == (question.answer is None):
+                raise ValueError("either every row must have an answer, or none")
+            if question.id in places:
+                raise ValueError(f"the id {question.id!r} is already used at {places[question.id]}")
         except ValueError as error:
-            raise UserError(f"{source}, {place}: {error}.") from error
-        if questions and (question.answer is None) != (questions[0].answer is None):
-            raise UserError(f"{source}, {place}: either every row must have an answer, or none.")
-        if places.setdefault(question.id, place) != place:
-            raise UserError(f"{source}, {place}: the id {question.id!r} is already used at {places[question.id]}.")
-        questions.append(question)
+            yield LeftOut(BAD_ROW, f"{source}, {place}", str(error))
+        else:
+            places[question.id], answered = place, question.answer is not None
+            yield question
+
+
+def _all_good(items: Iterable[Item], source: str) -> list[Question]:
+    questions = []
+    for item in items:
+        if not isinstance(item, Question):
+            raise UserError(str(item))
+        questions.append(item)
     if not questions:
         raise UserError(f"{source}: has no questions.")
     return questions
 
 
-def write_questions(questions: Iterable[Question], path: Path) -> None:
-    """As JSON Lines. Paths are relative, so that the file and the videos can move together."""
+def write_questions(questions: Iterable[Question], path: Path) -> int:
+    """As JSON Lines, and returns how many. Paths are relative, so that the file and the videos can move together."""
+    require_json_lines(path)
+    folder, count = os.path.abspath(path.parent), 0
     with write_whole(path) as file:
         for question in questions:
-            row = {name: getattr(question, name) for name in _COLUMNS if getattr(question, name)}
-            row |= {name: os.path.relpath(row[name], path.parent) for name in ("video", "subtitles") if name in row}
-            print(json.dumps(row | question.tags, ensure_ascii=False, default=str), file=file)
+            row = {name: value for name in _COLUMNS if (value := getattr(question, name)) or name == "answer"}
+            row |= {name: relative_path(row[name], folder) for name in ("video", "subtitles") if name in row}
+            file.write(_ENCODER.encode(row | question.tags) + "\n")
+            count += 1
+    return count
 
 
-def _question(row: Any, video_root: Path, needs_answer: bool) -> Question:
+def require_json_lines(output: Path) -> None:
+    if output.suffix.lower() not in JSON_LINES:
+        raise UserError(f"{output}: is written as JSON Lines, so its name must end in .jsonl.")
+
+
+def relative_path(path: str, folder: str) -> str:
+    """Both are absolute."""
+    parent, _, name = path.rpartition(os.sep)
+    relative = _relative_folder(parent or os.sep, folder) + name
+    return f".{os.sep}{relative}" if relative.startswith("~") else relative
+
+
+@lru_cache(4096)
+def _relative_folder(parent: str, folder: str) -> str:
+    return "" if parent == folder else os.path.relpath(parent, folder) + os.sep
+
+
+def _question(row: Any, video_root: str) -> Question:
     if not isinstance(row, dict):
         raise ValueError("expected an object with id, video, question and answer")
     columns = {column_name(name): value for name, value in row.items()}
-    cells = {name: value for name, value in columns.items() if not _blank(value)}
-    for column in ("id", "video", "question", *["answer"] * needs_answer):
+    cells = {name: it for name, it in columns.items() if it is not None and not (type(it) is str and not it.strip())}
+    # Only an explicit null hides the answer, so that a misspelt column is not taken for a test set.
+    for column in ("id", "video", "question", *["answer"] * (columns.get("answer", "") is not None)):
         if column not in cells:
             raise ValueError(f"`{column}` is missing or empty")
     options, option_columns = _options(cells)
-    start, end = _seconds(cells, "start") or 0.0, _seconds(cells, "end")
-    if end is not None and end <= start:
-        raise ValueError(f"`end` ({end:g}) is not after `start` ({start:g})")
+    start, end = read_span(cells)
     question = Question(
         id=as_text(cells["id"], "id"),
-        video=_path(cells, "video", video_root),
+        video=absolute_path(as_text(cells["video"], "video"), video_root),
         question=as_text(cells["question"], "question"),
         options=options,
+        answer=_plain_letter(cells.get("answer"), len(options)),
         start=start,
         end=end,
-        tags={name: value for name, value in columns.items() if name not in (*_COLUMNS, *option_columns)},
-        subtitles=_path(cells, "subtitles", video_root) if "subtitles" in cells else None,
+        tags={name: it for name, it in columns.items() if name not in _COLUMNS and name not in option_columns},
+        subtitles=absolute_path(as_text(cells["subtitles"], "subtitles"), video_root) if "subtitles" in cells else None,
         subtitle_offset=_seconds(cells, "subtitle_offset", least=-math.inf) or 0.0,
     )
     if question.subtitles and not question.subtitles.lower().endswith(SUBTITLE_SUFFIXES):
         raise ValueError(f"`subtitles` must name a file that ends in {', '.join(SUBTITLE_SUFFIXES)}")
-    return replace(question, answer=_answer(cells["answer"], question)) if "answer" in cells else question
+    if question.answer or "answer" not in cells:
+        return question
+    return replace(question, answer=_answer(cells["answer"], question))
+
+
+def read_span(cells: Mapping[str, Any]) -> tuple[float, float | None]:
+    start, end = _seconds(cells, "start") or 0.0, _seconds(cells, "end")
+    if end is not None and end <= start:
+        raise ValueError(f"`end` ({end:g}) is not after `start` ({start:g})")
+    return start, end
+
+
+def letter_of_text(answer: Any, options: Sequence[str]) -> str:
+    """For published formats whose answer is an option's text, which may itself look like a letter."""
+    if (text := as_text(answer, "answer")) not in options:
+        raise ValueError(f"the answer {text!r} is not among the options")
+    return option_letter(options.index(text), "answer")
 
 
 def option_letter(index: Any, column: str) -> str:
@@ -97,12 +156,9 @@ def split_options(lines: Any) -> list[str]:
     return re.split(r"\n\s*(?=\(?[A-Z]\)\s)", as_text(lines, "options"))
 
 
-def _path(cells: dict[str, Any], column: str, root: Path) -> str:
-    return os.path.abspath(root / os.path.expanduser(as_text(cells[column], column)))
-
-
-def _blank(value: Any) -> bool:
-    return value is None or (isinstance(value, str) and not value.strip())
+@lru_cache(256)
+def absolute_path(path: str, root: str) -> str:
+    return os.path.normpath(os.path.join(root, os.path.expanduser(path)))
 
 
 def _options(cells: dict[str, Any]) -> tuple[tuple[str, ...], list[str]]:
@@ -129,14 +185,17 @@ def _options(cells: dict[str, Any]) -> tuple[tuple[str, ...], list[str]]:
     return tuple(options), columns
 
 
+def _plain_letter(value: Any, options: int) -> str | None:
+    letter = _LETTER.fullmatch(value.strip()) if isinstance(value, str) else None
+    return letter[1].upper() if letter and letter[1].upper() in ascii_uppercase[:options] else None
+
+
 def _answer(value: Any, question: Question) -> str:
     text = as_text(value, "answer")
     if not question.options:
         if re.fullmatch("[A-E]", text) and any(re.search("option|choice|candidate", it) for it in question.tags):
             raise ValueError(f"the answer is {text}, but there is no `options` list and no column A, B and so on")
         return text
-    if (letter := _LETTER.fullmatch(text)) and letter[1].upper() in question.choices:
-        return letter[1].upper()
     letters = letters_saying(text, question)
     if not isinstance(value, str) or (not letters and text.isdigit()):
         raise ValueError(f"the answer {text} could count from 0 or from 1; give the option's letter")
@@ -147,7 +206,7 @@ def _answer(value: Any, question: Question) -> str:
     raise ValueError(f"the answer {text!r} is neither a letter from A to {max(question.choices)} nor an option's text")
 
 
-def _seconds(cells: dict[str, Any], column: str, least: float = 0.0) -> float | None:
+def _seconds(cells: Mapping[str, Any], column: str, least: float = 0.0) -> float | None:
     if column not in cells:
         return None
     try:

@@ -2,19 +2,23 @@
 
 import csv
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import ijson
 
 from reflect_r1.errors import UserError
 from reflect_r1.files import numbered_lines, open_text, parse_json, read_json
 
 PlacedRow = tuple[str, Any]
+JSON_LINES = (".jsonl", ".ndjson")
 
 
 def read_rows(path: str | Path, key_column: str) -> Iterator[PlacedRow]:
     """`key_column` is a column that the file must have. In a CSV file it marks the header."""
     suffix = Path(path).suffix.lower()
-    if suffix in (".jsonl", ".ndjson"):
+    if suffix in JSON_LINES:
         return ((f"line {number}", parse_json(line, path, number)) for number, line in numbered_lines(path))
     if suffix == ".json":
         return _json_rows(path)
@@ -25,10 +29,39 @@ def read_rows(path: str | Path, key_column: str) -> Iterator[PlacedRow]:
     raise UserError(f"{path}: expected a .jsonl, .json, .csv or .parquet file.")
 
 
-class _AnyCase(dict[str, Any]):
+def first_row(path: Path) -> dict[str, Any]:
+    """Of a JSON Lines file, to tell what kind it is. If it is no such file, whoever reads it will say so."""
+    with suppress(UserError, StopIteration):
+        if path.suffix.lower() in JSON_LINES and isinstance(row := next(read_rows(path, ""))[1], dict):
+            return row
+    return {}
+
+
+def streamed_rows(path: Path, key_column: str) -> Iterator[tuple[int | str, str, Any]]:
+    """`read_rows` for files too large to hold, with each row's number from 0, or its key if the JSON is one object."""
+    if path.suffix.lower() != ".json":
+        yield from ((number, *row) for number, row in enumerate(read_rows(path, key_column)))
+        return
+    with open_text(path) as file:
+        keyed = file.read(4096).lstrip().startswith("{")
+        file.seek(0)
+        content = ijson.from_iter(iter(lambda: file.read(2**16).encode(), b""))
+        try:
+            if keyed:
+                yield from ((key, f"key {key}", row) for key, row in ijson.kvitems(content, "", use_float=True))
+            else:
+                rows = enumerate(ijson.items(content, "item", use_float=True))
+                yield from ((number, f"item {number + 1}", row) for number, row in rows)
+        except ijson.JSONError as error:
+            raise UserError(f"{path}: not valid JSON, or cut off: {str(error).strip()}") from error
+
+
+class AnyCase(dict[str, Any]):
     """A row whose columns are found whatever their case and spacing."""
 
-    def __init__(self, row: dict[str, Any]) -> None:
+    def __init__(self, row: Any) -> None:
+        if not isinstance(row, dict):
+            raise TypeError("expected an object")
         super().__init__({column_name(name): value for name, value in row.items()})
 
     def __missing__(self, name: str) -> Any:
@@ -47,13 +80,14 @@ def converted_rows(path: str | Path, convert: Callable[[int, dict[str, Any]], An
     """Rows of a published format. `convert` gets each with its number from 0, and may read any field."""
     for number, (place, row) in enumerate(read_rows(path, "question")):
         try:
-            if not isinstance(row, dict):
-                raise TypeError("expected an object")
-            yield place, convert(number, _AnyCase(row))
-        except KeyError as error:
-            raise UserError(f"{path}, {place}: `{error.args[0]}` is missing.") from error
-        except (TypeError, ValueError) as error:
-            raise UserError(f"{path}, {place}: not a row of this format ({error}).") from error
+            yield place, convert(number, AnyCase(row))
+        except (KeyError, TypeError, ValueError) as error:
+            raise UserError(f"{path}, {place}: {misfit(error)}.") from error
+
+
+def misfit(error: Exception) -> str:
+    """What it means that reading a published row raised this."""
+    return f"`{error.args[0]}` is missing" if isinstance(error, KeyError) else f"not a row of this format ({error})"
 
 
 def column_name(name: str) -> str:
@@ -62,6 +96,8 @@ def column_name(name: str) -> str:
 
 def as_text(value: Any, column: str) -> str:
     """Text, or a number as it was typed. Raises `ValueError` for anything else."""
+    if type(value) is str:
+        return value.strip()
     if isinstance(value, bool) or not isinstance(value, str | int | float) or value != value:
         raise ValueError(f"`{column}` must be text, not {value!r}")
     return str(value).strip()
@@ -76,12 +112,15 @@ def _json_rows(path: str | Path) -> Iterator[PlacedRow]:
 
 def _csv_rows(path: str | Path, key_column: str) -> Iterator[PlacedRow]:
     with open_text(path) as file:
-        lines = list(file)
+        yield from _csv_cells(file, key_column, path)
+
+
+def _csv_cells(lines: Iterator[str], key_column: str, path: str | Path) -> Iterator[PlacedRow]:
     skipped, delimiter, header = _find_header(lines, key_column, path)
     named = [column_name(name) for name in header if name.strip()]
     if len(set(named)) < len(named):
         raise UserError(f"{path}, line {skipped}: the column {max(named, key=named.count)!r} appears twice.")
-    reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for cells in reader:
             place = f"line {skipped + reader.line_num}"
@@ -93,7 +132,7 @@ def _csv_rows(path: str | Path, key_column: str) -> Iterator[PlacedRow]:
         raise UserError(f"{path}, line {skipped + reader.line_num}: not valid CSV ({error}).") from error
 
 
-def _find_header(lines: list[str], key_column: str, path: str | Path) -> tuple[int, str, list[str]]:
+def _find_header(lines: Iterator[str], key_column: str, path: str | Path) -> tuple[int, str, list[str]]:
     """Spreadsheets may put a title above the header, and choose the delimiter by locale."""
     for number, line in enumerate(lines, 1):
         for delimiter in ",;\t":
@@ -107,7 +146,7 @@ def _parquet_rows(path: str | Path) -> Iterator[PlacedRow]:
     import pyarrow.parquet  # slow to import, and only this format needs it
 
     try:
-        rows = pyarrow.parquet.ParquetFile(path).read().to_pylist()
+        rows = (row for batch in pyarrow.parquet.ParquetFile(path).iter_batches(4096) for row in batch.to_pylist())
+        yield from ((f"row {number}", row) for number, row in enumerate(rows, 1))
     except (OSError, pyarrow.ArrowException) as error:
         raise UserError(f"{path}: cannot be read as Parquet ({error}).") from error
-    return ((f"row {number}", row) for number, row in enumerate(rows, 1))

@@ -2,24 +2,109 @@
 
 import hashlib
 import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reflect_r1.errors import UserError
 from reflect_r1.protocol.questions import Question
 from reflect_r1.readers.archives import unpack_archives
-from reflect_r1.readers.format import Format
+from reflect_r1.readers.format import Format, format_named
+from reflect_r1.readers.items import BAD_ROW, Caption, Item, LeftOut, Tally
 
 _HUB_ID = re.compile(r"(\w[\w.-]*)/\w[\w.-]*")
 _FILE_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet")
+# What else a format reads from beside its annotations.
+_COMPANIONS = ("*map_*.json", "*cut_frame_mapping_*.json")
 
 
 @dataclass(frozen=True)
 class Source:
-    """`sha256` is that of the annotation files, one after another."""
+    """The annotation `files` that the user's `name` stands for. `folder` is set unless they named one file."""
 
+    form: Format
+    name: str
+    files: list[Path]
+    folder: Path | None
+    video_root: Path | None
+    subtitles: bool
+
+    def items(self) -> Iterator[Item]:
+        ids: set[str] = set()
+        for file in self.files:
+            for item in self.form.read(file, self.video_root):
+                if isinstance(item, Question) and self.files[1:]:
+                    if item.id in ids:
+                        raise UserError(
+                            f"{self.name}: the same ids are in more than one of {_listed(self.files)}. Name one file."
+                        )
+                    ids.add(item.id)
+                if not self.subtitles and isinstance(item, Question):
+                    item = replace(item, subtitles=None, subtitle_offset=0.0)
+                yield item
+
+    def questions(self, leave_out: Callable[[LeftOut], None], scored: bool = False) -> Iterator[Question]:
+        """If they are to be `scored`, broken questions stay in, and a row that cannot be read is an error."""
+        for item in self.items():
+            if isinstance(item, Caption):
+                leave_out(LeftOut("caption_only", item.id))
+            elif isinstance(item, LeftOut):
+                if item.reason == BAD_ROW and (scored or self.form.strict):
+                    raise UserError(str(item))
+                leave_out(item)
+            elif not scored and (fault := self.fault_of(item)):
+                leave_out(LeftOut(fault, item.id))
+            else:
+                yield item
+
+    def fault_of(self, question: Question) -> str | None:
+        if not self.form.has_broken_rows:
+            return None
+        if not all((question.question, *question.options)):
+            return "empty_text"
+        return None if question.answer else "no_answer"
+
+    def unpack(self, questions: list[Question]) -> bool:
+        """Unpack the folder's archives if the questions lack files. Returns whether paths may have changed."""
+        if not self.folder or not _lacks_files(questions):
+            return False
+        folders = [self.folder, *(file.parent for file in self.files if self.form.joins_folders)]
+        return sum(map(unpack_archives, dict.fromkeys(folders))) > 0
+
+    @property
+    def sha256(self) -> str:
+        """Of the annotation files, one after another."""
+        digest = hashlib.sha256()
+        for file in self.files:
+            with open(file, "rb") as content:
+                hashlib.file_digest(content, lambda: digest)
+        return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class QuestionSet:
+    source: Source
     questions: list[Question]
-    sha256: str
+    left_out: Tally
+
+
+def open_source(
+    form: Format,
+    data: str,
+    video_root: str | Path | None = None,
+    subtitles: bool | None = None,
+    needs_videos: bool = False,
+) -> Source:
+    """With `needs_videos`, a Hub repository is downloaded whole."""
+    shows_subtitles = form.subtitles if subtitles is None else subtitles
+    path, root = Path(data), Path(video_root) if video_root else None
+    if _is_hub_id(data):
+        wanted = [f"*{pattern}" for pattern in (*form.files, *["subtitle*"] * (needs_videos and shows_subtitles))]
+        path = _download(data, None if needs_videos and not root else [*wanted, *_COMPANIONS])
+    if not path.exists():
+        raise UserError(f"{data}: no such file or folder.")
+    folder = path if path.is_dir() else None
+    return Source(form, data, _annotation_files(form, path, data) if folder else [path], folder, root, shows_subtitles)
 
 
 def read_source(
@@ -28,29 +113,34 @@ def read_source(
     video_root: str | Path | None = None,
     subtitles: bool | None = None,
     needs_videos: bool = False,
-) -> Source:
-    """With `needs_videos`, a Hub repository is downloaded whole, and a folder's archives are unpacked if need be."""
-    shows_subtitles = form.subtitles if subtitles is None else subtitles
-    path, root = Path(data), Path(video_root) if video_root else None
-    if _is_hub_id(data):
-        wanted = [f"*{pattern}" for pattern in (*form.files, *["subtitle*"] * (needs_videos and shows_subtitles))]
-        path = _download(data, None if needs_videos and not root else [*wanted, "*map_*.json"])
-    if not path.exists():
-        raise UserError(f"{data}: no such file or folder.")
-    files = _annotation_files(form, path, data) if path.is_dir() else [path]
+    scored: bool = True,
+) -> QuestionSet:
+    """All of a source's questions. With `needs_videos`, a folder's archives are unpacked if need be."""
+    source = open_source(form, data, video_root, subtitles, needs_videos)
 
-    def read() -> list[Question]:
-        questions = [question for file in files for question in form.read(file, root)]
-        return questions if shows_subtitles else [replace(it, subtitles=None, subtitle_offset=0.0) for it in questions]
+    def read() -> QuestionSet:
+        left_out = Tally()
+        return QuestionSet(source, list(source.questions(left_out.add, scored)), left_out)
 
-    questions = read()
-    if not questions:
-        raise UserError(f"{data}: has no questions of this format.")
-    if len({question.id for question in questions}) < len(questions):
-        raise UserError(f"{data}: the same ids are in more than one of {_listed(files)}. Name one file.")
-    if needs_videos and path.is_dir() and _lacks_files(questions) and unpack_archives(path):
-        questions = read()
-    return Source(questions, hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest())
+    found = read()
+    if not found.questions:
+        raise found.left_out.nothing_left(data)
+    found.left_out.warn(data)
+    return read() if needs_videos and source.unpack(found.questions) else found
+
+
+def answered_questions(
+    data: str | Path, format: str = "questions", video_root: str | Path | None = None, needs_videos: bool = True
+) -> list[Question]:
+    """Questions to learn from, in the format of that name."""
+    questions = read_source(format_named(format), str(data), video_root, None, needs_videos, scored=False).questions
+    return require_answers(questions, str(data))
+
+
+def require_answers(questions: list[Question], source: str) -> list[Question]:
+    if unanswered := next((it for it in questions if it.answer is None), None):
+        raise UserError(f"{source}: question {unanswered.id} has no answer, as in a test set, so it teaches nothing.")
+    return questions
 
 
 def _is_hub_id(data: str) -> bool:
@@ -77,7 +167,8 @@ def _annotation_files(form: Format, folder: Path, name: str) -> list[Path]:
     files = sorted(it for it in found if not any(part.startswith((".", "__")) for part in it.relative_to(folder).parts))
     if not files:
         raise UserError(f"{name}: has no file named {' or '.join(form.files)}. Name the annotation file itself.")
-    if len({it.with_name(it.suffix) for it in files} if form.joins_files else files) > 1:
+    sets = {it.with_name(it.suffix) for it in files} if form.joins_files else files
+    if len(sets) > 1 and not form.joins_folders:
         raise UserError(f"{name}: has {_listed(files)}. Name the one to use.")
     return files
 

@@ -15,11 +15,9 @@ from reflect_r1.errors import UserError
 from reflect_r1.protocol.conversation import Message, Part, timed_frames
 from reflect_r1.protocol.frames import Frame, Overview, Tiling
 from reflect_r1.protocol.records import Usage
-from reflect_r1.rollout.engine import Engine, Reply, Sampling, TurnRequest
+from reflect_r1.rollout.engine import Endpoint, Engine, Reply, Sampling, TurnRequest
 from reflect_r1.video.store import FrameStore
 
-_RETRIES = 5
-_MAX_CONCURRENT = 64
 # A server turns these into control tokens wherever they stand. A zero-width space keeps them text.
 _CONTROL = re.compile(r"<(?=\||/?s>|[be]os>|[\w-]*(?:image|video|img|_of_)[\w-]*>)")
 _FATAL = (openai.AuthenticationError, openai.PermissionDeniedError, openai.NotFoundError)
@@ -30,10 +28,12 @@ class EndpointEngine(Engine):
 
     tiling = Tiling(frames=1)
 
-    def __init__(self, base_url: str, model: str, store: FrameStore, sampling: Sampling | None = None) -> None:
-        self.base_url, self.model, self.store = base_url, model, store
+    def __init__(self, endpoint: Endpoint, model: str, store: FrameStore, sampling: Sampling | None = None) -> None:
+        self.base_url, self.concurrency, self.model, self.store = endpoint.base_url, endpoint.concurrency, model, store
         self._key = os.environ.get("OPENAI_API_KEY", "").strip()
-        self._client = openai.OpenAI(base_url=base_url, api_key=self._key or "none", max_retries=_RETRIES)
+        self._client = openai.OpenAI(
+            base_url=self.base_url, api_key=self._key or "none", max_retries=endpoint.retries, timeout=endpoint.timeout
+        )
         self._pictures: dict[Frame, str] = {}
         self.use(sampling or Sampling())
 
@@ -46,7 +46,7 @@ class EndpointEngine(Engine):
 
     def generate(self, requests: Sequence[TurnRequest]) -> list[Reply]:
         bodies = list(map(self._body, requests))
-        with ThreadPoolExecutor(_MAX_CONCURRENT) as pool:
+        with ThreadPoolExecutor(self.concurrency) as pool:
             return list(pool.map(self._send, bodies))
 
     def _body(self, request: TurnRequest) -> dict[str, Any]:

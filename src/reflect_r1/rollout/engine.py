@@ -45,6 +45,16 @@ class Sampling:
     seed: int = 0
 
 
+@dataclass(frozen=True)
+class Endpoint:
+    """An OpenAI-compatible server. Its key, if it needs one, is in OPENAI_API_KEY. `timeout` is in seconds."""
+
+    base_url: str
+    concurrency: int = 16
+    retries: int = 5
+    timeout: float = 600.0
+
+
 class Engine(ABC):
     tiling = Tiling()
     sampling = Sampling()

@@ -13,7 +13,7 @@ from reflect_r1.protocol.loading import ProtocolSource
 from reflect_r1.protocol.questions import Question
 from reflect_r1.protocol.records import Rollout
 from reflect_r1.protocol.stages import Protocol
-from reflect_r1.rollout.engine import Engine, Sampling
+from reflect_r1.rollout.engine import Endpoint, Engine, Sampling
 from reflect_r1.rollout.loop import roll_out
 from reflect_r1.rollout.transformers_engine import TransformersEngine
 from reflect_r1.rollout.vllm_engine import VLLMEngine, VLLMSettings, check_overview_fits
@@ -52,14 +52,19 @@ class Reflector:
 
     @classmethod
     def from_endpoint(
-        cls, base_url: str, name: str, protocol: ProtocolSource | None = None, sampling: Sampling | None = None
+        cls,
+        endpoint: Endpoint | str,
+        name: str,
+        protocol: ProtocolSource | None = None,
+        sampling: Sampling | None = None,
     ) -> Self:
         """A model behind an OpenAI-compatible server. The key, if it needs one, is in OPENAI_API_KEY."""
         from reflect_r1.rollout.endpoint_engine import EndpointEngine  # its client is slow to import
 
         protocol = resolve_protocol(name, protocol, on_hub=False).for_evaluation()
         library = VideoLibrary(protocol.search)
-        return cls(protocol, EndpointEngine(base_url, name, library.store, sampling), library)
+        endpoint = Endpoint(endpoint) if isinstance(endpoint, str) else endpoint
+        return cls(protocol, EndpointEngine(endpoint, name, library.store, sampling), library)
 
     def ask(self, video: str | Path, question: str, options: Sequence[str] = ()) -> Rollout:
         if self.protocol.vote_temperature:

@@ -47,7 +47,7 @@ class LabelTeacher(ScriptedTeacher):
             thought = " ".join([*quoted, "I will check with a search." if quoted else "I need a closer look."])
             return write_call(thought, stage.tools[0], {"query": question.tags.get("query") or question.question})
 
-        frames = _showing_answer(rollout.evidence([*stage.evidence_from, request.stage]), question)
+        frames = showing_answer(rollout.evidence([*stage.evidence_from, request.stage]), question)
         if stage.may_abstain and not frames:
             return write_answer("These frames do not show it.", ABSTENTION)
         answer = question.answer or ""
@@ -57,9 +57,15 @@ class LabelTeacher(ScriptedTeacher):
         return write_answer(f"{source} shows it. Answer: {spelled}", answer)
 
 
-def _showing_answer(frames: list[Frame], question: Question) -> list[Frame]:
+def evidence_spans(question: Question) -> list[tuple[float, float]]:
+    """A CSV cell holds the list as JSON."""
+    spans = question.tags.get("evidence") or []
     try:
-        spans = _SPANS.validate_python(question.tags.get("evidence") or [])
+        return _SPANS.validate_json(spans) if isinstance(spans, str) else _SPANS.validate_python(spans)
     except ValidationError as error:
         raise UserError(f"Question {question.id}: `evidence` must be a list of [start, end] seconds.") from error
+
+
+def showing_answer(frames: list[Frame], question: Question) -> list[Frame]:
+    spans = evidence_spans(question)
     return [frame for frame in frames if not spans or any(start <= frame.time <= end for start, end in spans)]

@@ -26,6 +26,7 @@ class TreeSettings:
     """What both trainers add to TRL's settings."""
 
     protocol: str | None = _setting(None, "A protocol's name or file. The default is the checkpoint's own, or paper.")
+    dataset_format: list[str] | None = _setting(None, "A published format's name, for all the data or for each part.")
     video_root: str | None = _setting(None, "Where relative video paths start. The default is the data file's folder.")
     freeze_vision_tower: bool = _setting(False, "Leave the vision tower as it is, and keep its features on disk.")
     max_tree_tokens: int = _setting(32_768, "A larger tree is split into several passes, with the same gradient.")
@@ -57,6 +58,7 @@ class ReflectSFTConfig(TreeSettings, SFTConfig):
     """A batch counts questions. The stages of each share one tree."""
 
     max_length: int | None = _setting(None, "The overview shrinks until a stage fits. The default is the context.")
+    max_misfit_share: float = _setting(0.01, "How much of the authors' trace file may be left out for its shape.")
 
     def __post_init__(self) -> None:
         refuse_changes(

@@ -74,7 +74,9 @@ def _steps(args: Any, batches: int, questions: int) -> str:
 
 
 def _sft_work(inputs: RunInputs, args: Any, library: VideoLibrary, rows: list[int]) -> dict[str, str]:
-    collate = TraceCollator(inputs.protocol, inputs.backbone, library, args.max_tree_tokens, args.max_length)
+    collate = TraceCollator(
+        inputs.protocol, inputs.backbone, library, args.max_tree_tokens, args.max_length, args.video_root
+    )
     size, accumulated = args.per_device_train_batch_size, args.gradient_accumulation_steps
     traces = [collate([inputs.dataset[row]]) for row in rows]
     passes = [_passes_per_step(it["passes"], size, args) for it in traces]

@@ -10,9 +10,11 @@ from reflect_r1.backbones.loading import load_backbone, resolve_protocol
 from reflect_r1.errors import UserError
 from reflect_r1.protocol.questions import Question
 from reflect_r1.protocol.stages import Protocol
+from reflect_r1.readers.released_traces import holds_released_traces
+from reflect_r1.readers.traces import TraceReader
 from reflect_r1.rollout.vllm_engine import require_vllm
 from reflect_r1.training.config import SDGRPOConfig
-from reflect_r1.training.data import checked_questions, question_dataset, trace_dataset
+from reflect_r1.training.data import checked_questions, question_dataset, trace_dataset, trace_files
 from reflect_r1.training.lora import plan_adapter
 
 
@@ -40,7 +42,9 @@ def read_inputs(
     quantization_config: Any = None,
 ) -> RunInputs:
     backbone = load_backbone(model, processing_class)
-    protocol = resolve_protocol(model, protocol or args.protocol, default="paper")
+    files = [] if isinstance(args, SDGRPOConfig) else trace_files(train_dataset, args.dataset_format)
+    default = "released" if any(map(holds_released_traces, files)) else "paper"
+    protocol = resolve_protocol(model, protocol or args.protocol, default)
     if protocol.vote_temperature:
         raise UserError("A protocol with `vote_temperature` is for evaluate.py, and cannot be trained.")
     adapter = plan_adapter(model, backbone, args, peft_config, quantization_config)
@@ -55,10 +59,12 @@ def read_inputs(
     eval_questions = None if eval_dataset is None else checked_questions(eval_dataset, args.video_root)
 
     if isinstance(args, SDGRPOConfig):
-        questions = checked_questions(train_dataset, args.video_root, args.dataset_samples, args.seed)
+        questions = checked_questions(
+            train_dataset, args.video_root, args.dataset_format, args.dataset_samples, args.seed
+        )
         if len(questions) < (needed := args.generation_batch_size // args.num_generations):
             raise UserError(f"One step takes {needed} questions, and there are {len(questions)}. Lower the batch size.")
         dataset = question_dataset(questions)
     else:
-        dataset, questions = trace_dataset(train_dataset, args.video_root, protocol)
+        dataset, questions = trace_dataset(files, TraceReader(protocol, args.video_root), args.max_misfit_share)
     return RunInputs(backbone, protocol, dataset, questions, eval_questions, *adapter)

@@ -24,7 +24,7 @@ class ReflectSFTTrainer(TreeTrainerMixin, SFTTrainer):
     Args:
         model: A model, or its folder or Hub id.
         args: The settings.
-        train_dataset: A file of traces, or several.
+        train_dataset: A file of traces, ours or the authors', or several.
         eval_dataset: A question file, or rows with its columns. Overrides `args.eval_dataset`.
         protocol: Overrides `args.protocol`.
         kwargs: Passed on to `SFTTrainer`.
@@ -48,7 +48,9 @@ class ReflectSFTTrainer(TreeTrainerMixin, SFTTrainer):
             model, args, train_dataset, eval_dataset, processing_class, protocol, peft_config, quantization_config
         )
         arguments = self._take_inputs(model, copy.copy(args), inputs)
-        collator = TraceCollator(self.protocol, self.backbone, self.library, args.max_tree_tokens, args.max_length)
+        collator = TraceCollator(
+            self.protocol, self.backbone, self.library, args.max_tree_tokens, args.max_length, args.video_root
+        )
         super().__init__(**arguments, data_collator=collator, **kwargs)
         self._set_up_tree()
 

@@ -9,6 +9,7 @@ from reflect_r1.errors import VideoError
 from reflect_r1.protocol.conversation import conversation
 from reflect_r1.protocol.records import Rollout
 from reflect_r1.protocol.stages import Protocol
+from reflect_r1.readers.traces import Trace, TracePlace, TraceReader
 from reflect_r1.training.tree_pass import plan_passes
 from reflect_r1.video.library import VideoLibrary
 from reflect_r1.video.overview import plan_overview
@@ -27,12 +28,13 @@ class TraceCollator:
     library: VideoLibrary
     max_tree_tokens: int
     max_length: int | None = None
+    video_root: str | None = None
 
-    def __call__(self, rows: list[dict[str, str]]) -> dict[str, Any]:
+    def __call__(self, rows: list[TracePlace]) -> dict[str, Any]:
         conversations: list[Tokens] = []
         failed = too_long = 0
         for row in rows:
-            trace = Rollout.from_json(row["trace"])
+            trace = TraceReader(self.protocol, self.video_root).read(row)
             try:
                 stages, left_out = self._fit(trace)
             except VideoError as error:
@@ -56,15 +58,20 @@ class TraceCollator:
     def _fits(self, tokens: Tokens) -> bool:
         return self.backbone.length(tokens.units) <= self._limit
 
-    def _fit(self, trace: Rollout) -> tuple[dict[str, Tokens], list[str]]:
+    def _fit(self, trace: Trace) -> tuple[dict[str, Tokens], list[str]]:
         """The stages to imitate, with the overview shrunk until all fit that can, and the names of the others."""
         clip = self.library.open(trace.question.video, trace.question.start, trace.question.end)
-        names = [name for name in self.protocol.stages if trace.stages[name].imitate]
 
         def laid_out(budget: int) -> dict[str, Tokens]:
             settings = self.protocol.overview.model_copy(update={"max_tokens": budget})
-            trace.overview = plan_overview(clip, settings, self.backbone.tiling)
-            return {name: self.backbone.labelled_tokens(conversation(self.protocol, trace, name)) for name in names}
+            overview = plan_overview(clip, settings, self.backbone.tiling)
+            if isinstance(trace, Rollout):
+                trace.overview = overview
+                names = [name for name in self.protocol.stages if trace.stages[name].imitate]
+                stages = {name: conversation(self.protocol, trace, name) for name in names}
+            else:
+                stages = {trace.stage: trace.conversation(clip, overview)}
+            return {name: self.backbone.labelled_tokens(messages) for name, messages in stages.items()}
 
         budget = self.protocol.overview.max_tokens
         stages = laid_out(budget)

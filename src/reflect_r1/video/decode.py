@@ -77,8 +77,33 @@ def decode_video(path: str | Path, fps: float, max_frames: int, max_pixels: int)
 def sampled_shape(path: str | Path, fps: float, max_frames: int, max_pixels: int) -> tuple[int, int]:
     """About how many pictures `decode_video` would give, and of how many pixels. It trusts the header."""
     with open_video(path) as (container, stream):
-        duration = container.duration / av.time_base if container.duration else read_timeline(path).duration
-        return len(_sample_times(duration, fps, max_frames)), min(max_pixels, stream.width * stream.height)
+        frames = len(_sample_times(_stated_duration(path, container, stream), fps, max_frames))
+        return frames, min(max_pixels, stream.width * stream.height)
+
+
+def stated_duration(path: str | Path) -> float:
+    """What the header says, if it says anything."""
+    with open_video(path) as (container, stream):
+        return _stated_duration(path, container, stream)
+
+
+def _stated_duration(path: str | Path, container: InputContainer, stream: VideoStream) -> float:
+    if stream.duration and stream.time_base:
+        return float(stream.duration * stream.time_base)
+    return container.duration / av.time_base if container.duration else read_timeline(path).duration
+
+
+def tried_duration(path: str | Path) -> float:
+    """The true duration of a video whose packets can all be read, and whose first frame can be decoded."""
+    duration = read_timeline(path).duration
+    with open_video(path) as (container, stream):
+        if next(container.decode(stream), None) is None:
+            raise VideoError(f"{path}: no frame could be decoded.")
+        # An index of more frames than the file holds, unlike a wrong duration, is a sure sign.
+        size = Path(path).stat().st_size
+        if any(entry.pos + entry.size > size for entry in stream.index_entries[-1:]):
+            raise VideoError(f"{path}: is cut off after {duration:.1f} s.")
+    return duration
 
 
 def _sample_times(duration: float, fps: float, max_frames: int) -> list[float]:
@@ -131,6 +156,10 @@ def _display_size(frame: av.VideoFrame, stream: VideoStream, max_pixels: int) ->
     width, height = frame.width * float(stream.sample_aspect_ratio or 1), float(frame.height)
     if frame.rotation % 180 == 90:
         width, height = height, width
+    return fit_within(width, height, max_pixels)
+
+
+def fit_within(width: float, height: float, max_pixels: int) -> Size:
     scale = min(1.0, math.sqrt(max_pixels / (width * height)))
     return max(1, int(width * scale)), max(1, int(height * scale))
 

@@ -14,10 +14,10 @@ from xxhash import xxh3_128_hexdigest
 
 from reflect_r1.errors import VideoError
 from reflect_r1.files import file_digest
-from reflect_r1.protocol.frames import Frame, Size, Tiling, Visual
+from reflect_r1.protocol.frames import Frame, Picture, Size, Tiling, Visual
 from reflect_r1.protocol.stages import SearchSettings
 from reflect_r1.video.cache import ArrayCache
-from reflect_r1.video.decode import DecodedVideo, decode_video
+from reflect_r1.video.decode import DecodedVideo, decode_video, fit_within
 
 _VERSION = 1  # raise it whenever decoding gives other pictures
 _VIDEOS_IN_MEMORY = 16
@@ -57,8 +57,13 @@ class FrameStore:
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError) as error:
             raise VideoError(f"{error.filename}: {error.strerror}.") from error
 
+    def fit(self, size: Size) -> Size:
+        return fit_within(*size, self.max_pixels)
+
     def picture(self, frame: Frame, size: Size | None = None) -> Image.Image:
         """The pixels of a frame, at its own size or at the one that a model needs."""
+        if isinstance(frame, Picture):
+            return Image.open(BytesIO(frame.content)).convert("RGB").resize(size or frame.size)
         video = self.open(frame.video)
         box = None
         if frame.crop:
@@ -73,6 +78,8 @@ class FrameStore:
 
     def digest(self, visual: Visual) -> str:
         """Equal for frames, or for overviews, with the same pixels."""
+        if isinstance(visual, Picture):
+            return xxh3_128_hexdigest(visual.content + str(visual.size).encode())
         video = self.open(visual.video)
         frames = [visual] if isinstance(visual, Frame) else visual.frames
         names = [f"{video.digests[video.index_at(it.time)]}/{it.size}/{it.crop}" for it in frames]

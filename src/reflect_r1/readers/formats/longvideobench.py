@@ -14,7 +14,7 @@ def read(path: Path, video_root: Path | None) -> list[Question]:
     root = video_root or path.parent / "videos"
     subtitles = Path(first_existing(path.parent / "subtitles", root.absolute().parent / "subtitles"))
     rows = converted_rows(path, partial(convert, subtitles))
-    return questions_from_rows(rows, str(path), root, needs_answers=False)  # the test set has none
+    return questions_from_rows(rows, str(path), root)
 
 
 def convert(subtitles: Path | None, number: int, row: dict[str, Any]) -> dict[str, Any]:

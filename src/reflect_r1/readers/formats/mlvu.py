@@ -51,6 +51,7 @@ FORMAT = Format(
     read,
     files=("[1-7]_*.json", "test-*.parquet"),
     joins_files=True,
+    has_broken_rows=True,
     group_by=("task",),
     macro=True,
     official=OfficialRule(

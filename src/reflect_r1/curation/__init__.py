@@ -1,0 +1,1 @@
+"""Converting, checking, splitting and mixing question sets. No model is asked."""
