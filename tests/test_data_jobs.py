@@ -208,6 +208,19 @@ def test_only_new_or_changed_questions_are_asked_and_other_settings_are_refused(
         assert reported(capsys, *warmer, "--overwrite") and len(seen) == 3
 
 
+def test_a_video_that_vanishes_during_a_job_fails_alone(questions, via, tmp_path, capsys):
+    rows = [row_of(questions[0]) | {"id": it, "video": noise_video(tmp_path / f"{it}.mp4")} for it in "ab"]
+
+    def respond(handler, content):
+        for video in tmp_path.glob("*.mp4"):
+            video.unlink()
+        return completion("B")
+
+    with serving(respond) as address:
+        report = reported(capsys, "select", write_lines(tmp_path / "q.jsonl", rows), *via(address), "--batch_size", 1)
+    assert report["outcomes"] == {"wrong": 1, "failed": 1}
+
+
 def test_a_server_that_goes_down_stops_the_job(asked, via, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("reflect_r1.synthesis.job._PATIENCE", 2)
     up, seen = {0}, []

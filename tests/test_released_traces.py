@@ -9,7 +9,7 @@ import layouts
 import numpy as np
 import pytest
 from PIL import Image
-from scripts import answer, call, call_with, refusal, write_lines
+from scripts import answer, call, call_with, refusal, reported, write_lines
 
 from reflect_r1 import ReflectSFTConfig, ReflectSFTTrainer, load_protocol
 from reflect_r1.cli import train
@@ -137,6 +137,14 @@ def test_a_few_misfits_and_frames_past_the_end_are_skipped_aloud(released, qwen_
     released(ROWS)
     with pytest.raises(UserError, match="line 1: has changed since training started"):
         trainer.data_collator([trainer.train_dataset[0]])
+
+
+def test_check_copies_the_rows_that_can_be_trained_on(released, tmp_path, capsys):
+    file = tmp_path / released([{}, ROWS[0] | {"video_path": "long/gone.mp4"}, *ROWS])
+    report = reported(capsys, "check", file, "--output", file.with_name("ok.jsonl"))
+    assert report["faults"] == {"bad_row": 1, "missing_video": 1}
+    assert list(map(json.loads, file.with_name("ok.jsonl").read_text().splitlines())) == ROWS
+    assert "in their folder" in refusal(capsys, main, "data", "check", file, "--output", tmp_path / "ok.jsonl")
 
 
 def test_the_file_is_not_held_in_memory(released, tmp_path):

@@ -165,7 +165,7 @@ def test_a_wrong_or_damaged_file_writes_nothing(videos, tmp_path, capsys, conver
     assert "cannot be written too" in message("star", file)
     assert "must end in .jsonl" in message("star", output.with_suffix(".csv"))
     file.write_text(text[:-20])
-    assert "STAR_train.json: not valid JSON, or cut off" in message("star")
+    assert "STAR_train.json: not valid JSON, or cut off, after item 1" in message("star")
     assert list(output.parent.iterdir()) == []
     file.write_text(f"\ufeff\r\n{text}\r\n")
     assert convert("star", file)[0]["written"] == 2

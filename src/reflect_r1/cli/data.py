@@ -12,7 +12,7 @@ from reflect_r1.curation import convert as converting
 from reflect_r1.errors import UserError
 from reflect_r1.files import refuse_input, refuse_overwrite
 from reflect_r1.readers.format import format_named
-from reflect_r1.readers.questions import write_questions
+from reflect_r1.readers.questions import require_json_lines, write_questions
 from reflect_r1.readers.sources import open_source, read_source
 
 
@@ -67,8 +67,9 @@ def check(args: Namespace) -> None:
     if args.plot and args.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UserError(f"{args.plot}: the name must end in .png, .svg or .pdf.")
     held = take_inventory(args.data, args.format, args.video_root)
-    if args.output and (held.traces or len({it.id for it in held.questions}) < len(held.questions)):
-        raise UserError("--output needs questions, not traces, and no id twice. Check one file at a time.")
+    if args.output:
+        require_json_lines(args.output)
+        held.check_writable(args.output)
     found = check_questions(held.questions, held.traces, args.against, args.num_proc)
     faults = [*held.faults, *found.faults]
     report: dict[str, Any] = {
@@ -90,7 +91,7 @@ def check(args: Namespace) -> None:
         args.plot.parent.mkdir(parents=True, exist_ok=True)
         sources_and_durations(report["sources"], found.seconds).savefig(args.plot, dpi=150)
     if args.output and found.sound:
-        report["written"] = write_questions(found.sound, args.output)
+        report["written"] = held.write(found.sound, args.output)
     print(json.dumps(report))
     if faults and "written" not in report:
         raise UserError(f"{len(faults)} fault(s), listed above.")

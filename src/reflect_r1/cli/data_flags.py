@@ -41,7 +41,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--against", nargs="+", default=[], metavar="[FORMAT=]PATH", help="benchmarks to stay clear of")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw sources and durations, as .png, .svg or .pdf")
     parser.add_argument("--num_proc", type=_COUNT, help="processes that open videos")
-    _add_output(parser, "write the questions with no fault there", required=False)
+    _add_output(parser, "write the rows with no fault there", required=False)
 
     parser = command("split", "data", "write train.jsonl and test.jsonl with no video in common")
     _add_source(parser)

@@ -50,7 +50,7 @@ def check_questions(
         for it in everything
         if not isinstance(found := probes[it.video], str) and it.start < found
     ]
-    return Findings([fault for _, fault in faults], [it for it in questions if id(it) not in faulty], seconds)
+    return Findings([fault for _, fault in faults], [it for it in everything if id(it) not in faulty], seconds)
 
 
 def _probe_all(videos: list[str], processes: int | None) -> dict[str, Probe]:

@@ -46,14 +46,18 @@ def streamed_rows(path: Path, key_column: str) -> Iterator[tuple[int | str, str,
         keyed = file.read(4096).lstrip().startswith("{")
         file.seek(0)
         content = ijson.from_iter(iter(lambda: file.read(2**16).encode(), b""))
+        rows = (
+            ijson.kvitems(content, "", use_float=True)
+            if keyed
+            else enumerate(ijson.items(content, "item", use_float=True))
+        )
+        place = "its start"
         try:
-            if keyed:
-                yield from ((key, f"key {key}", row) for key, row in ijson.kvitems(content, "", use_float=True))
-            else:
-                rows = enumerate(ijson.items(content, "item", use_float=True))
-                yield from ((number, f"item {number + 1}", row) for number, row in rows)
+            for key, row in rows:
+                yield key, (place := f"key {key}" if keyed else f"item {key + 1}"), row
         except ijson.JSONError as error:
-            raise UserError(f"{path}: not valid JSON, or cut off: {str(error).strip()}") from error
+            cause = " ".join(str(error).partition("(right here)")[0].split())
+            raise UserError(f"{path}: not valid JSON, or cut off, after {place} ({cause}).") from error
 
 
 class AnyCase(dict[str, Any]):

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -58,6 +58,7 @@ class Job:
         self.folder = self.folder if self.folder.name else self.output.with_name(f"{self.output.name}.work")
         self._journal = Journal(self.folder, "rollouts.rank{}.jsonl")
         self._home = os.path.abspath(self.output.parent)
+        self._file_mark = cache(self._mark)  # a file may come or go during the job
         self._places: dict[str, tuple[Path, int]] = {}
         self._failed: set[str] = set()
 
@@ -119,11 +120,11 @@ class Job:
     def _key(self, question: Question) -> str:
         """The same if the output and the videos move together, and another if the question or its video changes."""
         files = {name: path for name in ("video", "subtitles") if (path := getattr(question, name))}
-        named: dict[str, Any] = {
-            name: f"{relative_path(os.path.abspath(path), self._home)}:{os.path.isfile(path) and os.path.getsize(path)}"
-            for name, path in files.items()
-        }
+        named: dict[str, Any] = {name: self._file_mark(path) for name, path in files.items()}
         return xxh3_128_hexdigest(_QUESTION.dump_json(replace(question, **named)))
+
+    def _mark(self, path: str) -> str:
+        return f"{relative_path(os.path.abspath(path), self._home)}:{os.path.isfile(path) and os.path.getsize(path)}"
 
     def _index(self) -> None:
         self._places, self._failed = {}, set()

@@ -107,7 +107,7 @@ def check_videos(questions: Sequence[Question]) -> None:
     probes = gather([probe(video) for video in tqdm(my_share(videos), "Checking videos", delay=5)])
     faults = {it.cause: str(it) for _, it in file_faults(questions, dict(zip(videos, probes, strict=True)))}
     if faults:
-        advice = "`reflect-r1 data check FILE --output NEW` keeps the questions that can be used."
+        advice = "`reflect-r1 data check FILE --output NEW` keeps the rows that can be used."
         shown = list(faults.values())[:_FAULTS_SHOWN]
         raise UserError("\n  ".join([f"{len(faults)} video(s) cannot be read:", *shown, advice]))
 

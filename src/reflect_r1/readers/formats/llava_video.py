@@ -11,8 +11,8 @@ from reflect_r1.readers.items import Caption, Item
 from reflect_r1.readers.published import Part, published_items
 from reflect_r1.readers.rows import as_text
 
-_FIRST_OPTION = re.compile(r"^\(?A[.)] ", re.MULTILINE)
-_OPTION = re.compile(r"^\(?[A-Z][.)](?: .*)?$", re.MULTILINE)
+_FIRST_OPTION = re.compile(r"^\(?A[.)]\s", re.MULTILINE)
+_OPTION = re.compile(r"^\(?[A-Z][.)](?:[^\S\n].*)?$", re.MULTILINE)
 
 
 def read(path: Path, video_root: Path | None) -> Iterator[Item]:
@@ -35,8 +35,10 @@ def read(path: Path, video_root: Path | None) -> Iterator[Item]:
             asked, reply = (as_text(it["value"], "value") for it in turns[2 * number : 2 * number + 2])
             if "cap" in kinds:
                 yield Caption(id, video, reply)
-            elif "oe" in kinds or not (first := _FIRST_OPTION.search(asked)):
+            elif "oe" in kinds:
                 yield "open_ended"
+            elif not (first := _FIRST_OPTION.search(asked)):
+                yield "no_options"
             else:
                 options = _OPTION.findall(asked, first.start())  # what follows them says how to answer
                 yield {
