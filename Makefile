@@ -34,7 +34,7 @@ $(WITH_VLLM)/.installed: $(INSTALLED) tests/requirements-vllm.txt
 	touch $@
 
 # These run no model, so another transformers cannot change them.
-WITHOUT_MODELS := answers decoding protocol_files readers tables uncertainty
+WITHOUT_MODELS := answers curation decoding protocol_files readers tables uncertainty viewer
 
 test-vllm: $(WITH_VLLM)/.installed
 	$(WITH_VLLM)/bin/python -c 'from vllm import LLM'  # or its tests would only skip

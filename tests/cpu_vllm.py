@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import save_file
 from transformers import AutoImageProcessor, AutoModelForImageTextToText
 from vllm import LLM, CompletionOutput, RequestOutput
-from vllm.config import DeviceConfig, VllmConfig
+from vllm.config import DeviceConfig, StructuredOutputsConfig, VllmConfig
 from vllm.engine.arg_utils import EngineArgs
 from vllm.logprobs import Logprob
 from vllm.model_executor.models.qwen2_5_vl import Qwen2_5_VLForConditionalGeneration
@@ -29,7 +29,10 @@ class CpuLLM:
         self.options, self.calls, self.requests = options, [], []
         EngineArgs(model=model, **options)
         self.config = EngineArgs(model, max_model_len=options["max_model_len"], dtype="bfloat16").create_model_config()
-        self.inputs = InputProcessor(VllmConfig(model_config=self.config, device_config=DeviceConfig("cpu")))
+        grammars = StructuredOutputsConfig(**options.get("structured_outputs_config", {}))
+        self.inputs = InputProcessor(
+            VllmConfig(model_config=self.config, device_config=DeviceConfig("cpu"), structured_outputs_config=grammars)
+        )
         self.model = AutoModelForImageTextToText.from_pretrained(model)
         self.image_processor = AutoImageProcessor.from_pretrained(model)
         self.asleep, self.caches_stale, self.pictures = set(), set(), {}

@@ -118,7 +118,7 @@ def test_own_questions_by_any_tag(tmp_path, evaluated, capsys):
 
 
 def test_the_manuals_new_benchmark(tmp_path, evaluated, monkeypatch):
-    code = Path("docs/protocols.md").read_text().split("## A benchmark")[1].split("```")[1].removeprefix("python")
+    code = Path("docs/extending.md").read_text().split("## A benchmark")[1].split("```")[1].removeprefix("python")
     monkeypatch.syspath_prepend(put(tmp_path / "my_benchmark.py", code).parent)
     rows = [{"q": "?", "choices": ["x", "y"], "gold": it, "clip": "a.mp4", "skill": it} for it in "xy"]
     put(tmp_path / "d" / "test.json", rows)

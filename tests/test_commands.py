@@ -8,14 +8,12 @@ import sys
 
 import pytest
 from PIL import Image
-from scripts import Script, call_with, refusal, row_of, varied_turns, write_lines
+from scripts import call_with, refusal, row_of, write_lines
 
 from reflect_r1 import Reflector, SDGRPOConfig, load_rollouts
 from reflect_r1.cli import evaluate, train
 from reflect_r1.cli.main import main
 from reflect_r1.cli.recipes import SDGRPOScriptArguments, parse_recipe
-from reflect_r1.rollout.loop import roll_out
-from reflect_r1.viewer.report import write_report
 
 
 def metrics_in(folder):
@@ -66,7 +64,9 @@ def test_from_questions_to_a_table(model_path, data, protocol_file, questions, t
         evaluate.main, "--data", data, "--predictions", tmp_path / "out" / "predictions.jsonl", "--output_dir", tmp_path
     )
     assert (metrics_in(tmp_path) | {"run": metrics["run"]}).items() <= metrics.items()
-    asked = Reflector.from_pretrained(tmp_path / "rl").ask(questions[0].video, "What falls?", questions[0].options)
+    asked = Reflector.from_pretrained(tmp_path / "rl").ask(
+        questions[0].video, "What falls?", questions[0].options, constrain=False
+    )
     assert asked.final.turns == load_rollouts(tmp_path / "out" / "rollouts.jsonl")[0].final.turns
 
 
@@ -181,11 +181,3 @@ def test_a_recipe_extends_another(tmp_path, capsys):
     assert (script.dataset_name, args.seed, args.phase) == (["q.csv"], 2, "warmup")
     (tmp_path / "base.yaml").write_text("extends: r.yaml")
     assert "goes in a circle" in refusal(capsys, train.sdgrpo, "--config", tmp_path / "r.yaml")
-
-
-def test_the_report_shows_frames_and_keeps_text_as_text(protocol, library, questions, tmp_path):
-    rollouts = roll_out(questions[:1], protocol, Script(varied_turns), library)
-    write_report(tmp_path / "report.html", [["run"], ["<script>"]], rollouts, library.store)
-    page = (tmp_path / "report.html").read_text()
-    assert page.count("<img") == 4
-    assert "&lt;script&gt;" in page and "<script>" not in page and "<think>" not in page

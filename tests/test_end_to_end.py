@@ -1,6 +1,10 @@
 """Real processes, the real scripts and pretrained models."""
 
+import contextlib
 import json
+import shutil
+import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -8,13 +12,38 @@ from launching import run
 from scripts import write_lines
 
 from reflect_r1 import load_rollouts
+from reflect_r1.readers.questions import read_questions
 
 pytestmark = pytest.mark.slow
 
 
-def test_the_short_demo_and_the_notebook(tmp_path, capsys):
+@pytest.fixture
+def from_wheel(tmp_path, monkeypatch):
+    """Runs a command of an environment that has the package only as a wheel, in an empty folder."""
+    source, venv, home = tmp_path / "source", tmp_path / "venv", tmp_path / "home"
+    shutil.copytree(
+        ".", source, symlinks=True, ignore=shutil.ignore_patterns(".*", "runs", "data", "build", "*.egg-info")
+    )
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
+    shutil.rmtree(source)
+    run(sys.executable, "-m", "venv", "--without-pip", venv)
+    run(sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", "--no-deps", *tmp_path.glob("*.whl"))
+    # A plain path lends the libraries, and not the editable install, which is a .pth file there.
+    (next(venv.glob("lib/*/site-packages")) / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    home.mkdir()
+
+    def command(name, *arguments, **environment):
+        with contextlib.chdir(home):
+            return run(venv / "bin" / name, *arguments, **environment)
+
+    assert command("python", "-c", "import reflect_r1; print(reflect_r1.__file__)").startswith(str(venv))
+    return command
+
+
+def test_the_wheel_runs_the_short_demo_and_searches_and_asks(from_wheel, tmp_path):
+    # The demo trains with `accelerate launch -m`.
     # Left to find the device by itself, DeepSpeed prints a warning, which must stay out of the table.
-    table = run("reflect-r1", "demo", "--short", "--output_dir", tmp_path, DS_ACCELERATOR=None)
+    table = from_wheel("reflect-r1", "demo", "--short", "--output_dir", tmp_path, DS_ACCELERATOR=None)
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert table.startswith("### Accuracy") and table.count("\n|") == 5 and "random frames" in table
     assert (metrics["questions"], metrics["failed"]) == (24, 0)
@@ -22,10 +51,12 @@ def test_the_short_demo_and_the_notebook(tmp_path, capsys):
     assert len(load_rollouts(tmp_path / "rollouts.jsonl")) == 24
     assert "<img" in (tmp_path / "report.html").read_text()
 
-    cells = json.loads(Path("notebooks/inspect_rollouts.ipynb").read_text())["cells"]
-    _, *code = ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")  # the first sets RUN
-    exec("\n".join(code), {"RUN": tmp_path / "full_chain"})
-    assert "arbitration: " in capsys.readouterr().out
+    question = read_questions(tmp_path / "data" / "test.jsonl")[0]
+    found = from_wheel("reflect-r1", "search", question.video, "a circle", "--protocol", "light", "--json")
+    assert len(json.loads(found)) == 4
+    options = [word for option in question.options for word in ("--option", option)]
+    model = ("--model_name_or_path", tmp_path / "full_chain")
+    assert "\nAnswer: " in from_wheel("reflect-r1", "ask", question.video, question.question, *options, *model)
 
     # The manual's command, pointed at this run's folder.
     run(

@@ -68,7 +68,10 @@ def test_an_adapter_is_handed_on_and_each_phase_is_anchored_to_the_last(
     if not quantized:
         unmerged = AutoModelForImageTextToText.from_pretrained(full_chain)
         torch.testing.assert_close(logps(unmerged, samples), by_model[full_chain])
-    answers = [Reflector.from_pretrained(it).ask(questions[0].video, "What?").stages for it in (full_chain, merged)]
+    answers = [
+        Reflector.from_pretrained(it).ask(questions[0].video, "What?", constrain=False).stages
+        for it in (full_chain, merged)
+    ]
     assert answers[0] == answers[1]
 
 

@@ -11,14 +11,16 @@ from pathlib import Path
 
 import layouts
 import pytest
-from scripts import call_with, noise_video, row_of, write_lines
+from scripts import Script, answer, call_with, noise_video, row_of, write_lines
 from servers import serving, teach
 
 from reflect_r1 import load_rollouts
 from reflect_r1.cli import evaluate, train
 from reflect_r1.cli.main import main
 from reflect_r1.protocol.loading import BUILTIN
+from reflect_r1.protocol.turns import write_call
 from reflect_r1.readers.questions import read_questions
+from reflect_r1.training import tree_trainer
 
 PROGRAMS = {"reflect-r1": main, "reflect_r1": main, "evaluate.py": evaluate.main}
 PROGRAMS |= {"train_sft.py": train.sft, "train_sdgrpo.py": train.sdgrpo}
@@ -26,8 +28,12 @@ PROGRAMS |= {"train_sft.py": train.sft, "train_sdgrpo.py": train.sdgrpo}
 LISTING = "set -e\n" + "".join(f"{it}() {{ echo {it} ${{@@Q}}; }}\n" for it in ("python", "accelerate", "reflect-r1"))
 
 
+def blocks(text, language):
+    return [it.removeprefix(language) for it in text.split("```")[1::2] if it.startswith(f"{language}\n")]
+
+
 def commands(text):
-    script = "\n".join(block.removeprefix("sh") for block in text.split("```")[1::2])
+    script = "\n".join(blocks(text, "sh"))
     listed = subprocess.run(["bash", "-c", LISTING + script], capture_output=True, text=True, check=True).stdout
     return list(map(shlex.split, listed.splitlines()))
 
@@ -36,7 +42,7 @@ def commands(text):
 def follow(models, videos, local_hub, tmp_path, monkeypatch):
     """Runs a page's commands in one process. test_ranks.py and test_recipes.py run the launchers."""
     repository = Path.cwd()
-    for folder in ("configs", "accelerate_configs", "src/reflect_r1/protocol/builtin"):
+    for folder in ("configs", "examples", "accelerate_configs", "src/reflect_r1/protocol/builtin"):
         shutil.copytree(folder, tmp_path / folder)
     (tmp_path / "data").mkdir()
     for recipe in Path("data").glob("*.yaml"):
@@ -50,8 +56,9 @@ def follow(models, videos, local_hub, tmp_path, monkeypatch):
     local_hub[0].update({id: getattr(layouts, it)(tmp_path / "hub" / it, videos[0]) for id, it in published.items()})
     # Under their own names, so that the commands stay as they are.
     students = ("Qwen/Qwen2.5-VL-7B-Instruct", "Qwen/Qwen2.5-VL-3B-Instruct", "CSDDSFSFSAFSAF/Reflect-R1")
-    for name in (*students, "google/siglip-so400m-patch14-384"):
+    for name in (*students, "google/siglip-so400m-patch14-384", "google/siglip-base-patch16-224"):
         shutil.copytree(models / ("siglip" if "siglip" in name else "qwen"), name)
+    shutil.copytree(models / "smolvlm", "HuggingFaceTB/SmolVLM2-256M-Video-Instruct")
     builtin = tmp_path / "src/reflect_r1/protocol/builtin"
     (builtin / "paper.yaml").write_text((BUILTIN / "paper.yaml").read_text() + "max_turn_tokens: 3\n")
     monkeypatch.setattr("reflect_r1.protocol.loading.BUILTIN", builtin)
@@ -62,12 +69,76 @@ def follow(models, videos, local_hub, tmp_path, monkeypatch):
         with serving(respond) as address:
             for words in commands(re.sub(r"https?://\S+/v1", f"{address}/v1", text[text.index(after) :])):
                 start = next(place for place, word in enumerate(words) if word in PROGRAMS)
-                assert words[0] != "accelerate" or Path(words[3]).is_file()
+                assert "--config_file" not in words or Path(words[3]).is_file()
                 extra = ("--dataloader_num_workers", 0, *training) * words[start].startswith("train")
-                extra += ("--reward_funcs", "scripts:token_sum") * (words[start] == "train_sdgrpo.py")
-                call_with(PROGRAMS[words[start]], *words[start + 1 :], *extra)
+                rewards = ("--reward_funcs", "scripts:token_sum") * (words[start] == "train_sdgrpo.py")
+                call_with(PROGRAMS[words[start]], *rewards, *words[start + 1 :], *extra)
+        for code in blocks(text, "python"):
+            exec(code, {})
 
     return run
+
+
+@pytest.fixture
+def own_questions(follow, questions):
+    shutil.copy(questions[0].video, "a.mp4")
+    for name in ("train", "test"):
+        write_lines(Path(f"{name}.jsonl"), map(row_of, questions))
+
+
+def test_training_asking_inspecting_and_troubleshooting(follow, own_questions, capsys):
+    follow("docs/training.md", "docs/troubleshooting.md", training=("--max_steps", 2))
+    assert json.loads(Path("runs/smolvlm/results/metrics.json").read_text())["failed"] == 0
+    shutil.copytree("runs/smolvlm/full_chain", "runs/demo/full_chain")
+    Path("a.srt").write_text("1\n00:00:00,000 --> 00:00:06,000\nHello\n")
+    Path("videos").mkdir()
+    shutil.copy("a.mp4", "videos")
+    shutil.copy("train.jsonl", "questions.jsonl")
+    follow("docs/ask.md", "docs/inspect.md", "docs/files.md")
+    assert "Answer: " in capsys.readouterr().out and "data:image" in Path("answer.html").read_text()
+    assert "<polyline" in Path("rollouts.html").read_text() and len(list(Path("frames").iterdir())) == 4
+
+
+def test_each_example_trains_evaluates_and_displays(follow, own_questions, questions, monkeypatch):
+    def turns(rollout):
+        zoom = write_call("closer", "zoom", {"time": rollout.index % 5, "part": "centre"})
+        searching = [zoom, answer(("a red cup", "cup of tea or coffee", "pen")[rollout.index % 3])]
+        last = [answer("AB"[rollout.index % 2])]
+        return {"intuition": searching, "verification": [answer("A")], "arbitration": searching, "audit": last}
+
+    # A random model makes no call, so RL's rollouts follow a script. Evaluation's do not.
+    monkeypatch.setattr(tree_trainer, "TransformersEngine", lambda model, vision, _: Script(turns, vision.backbone))
+    monkeypatch.setenv("MODEL", "Qwen/Qwen2.5-VL-3B-Instruct")
+    write_lines(Path("open.jsonl"), [row_of(it) | {"options": None, "answer": "the red cup"} for it in questions])
+    follow("examples/README.md", training=("--max_steps", 1, "--logging_steps", 1))
+
+    runs = {it.name: it for it in Path("runs/examples").iterdir()}
+    for run in runs.values():
+        assert json.loads((run / "rl/trainer_state.json").read_text())["log_history"][0]["grad_norm"] > 0
+        assert json.loads((run / "results/metrics.json").read_text())["failed"] == 0
+    taught = load_rollouts(runs["zoom"] / "traces.jsonl")[0].final
+    assert taught.imitate and [it.name for it in taught.searches] == ["seek_video_frames", "zoom"]
+    assert "cropped" in (runs["zoom"] / "rollouts.html").read_text()
+    opened = load_rollouts(runs["open_ended"] / "rl")[:3]
+    assert [(it.final.right, it.final.rewards["overlap_reward"]) for it in opened] == [
+        (True, 1),
+        (False, pytest.approx(2 / 7)),
+        (False, 0),
+    ]
+    assert load_rollouts(runs["fourth_stage"] / "rl")[0].stages["audit"].advantage > 0
+    assert "<b>audit</b>" in (runs["fourth_stage"] / "rollouts.html").read_text()
+    assert "audit" in json.loads((runs["fourth_stage"] / "results/metrics.json").read_text())["stages"]
+
+
+@pytest.mark.parametrize("page", [*Path().glob("*.md"), *Path().glob("[de]*/*.md")], ids=str)
+def test_links_lead_somewhere(page):
+    assert page.read_text().startswith("# ")
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / (path or page.name)
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings]
 
 
 def test_from_a_folder_of_videos_to_a_trained_model(follow):

@@ -84,7 +84,7 @@ def test_another_video_changes_the_log_probs_in_sft_and_in_evaluation(
         hook = reflector.engine.model.lm_head.register_forward_hook(
             lambda module, args, out, seen=seen: seen.append(out)
         )
-        reflector.ask(question.video, question.question)
+        reflector.ask(question.video, question.question, constrain=False)
         hook.remove()
         logits.append(next(it for it in seen if it.numel()))
     assert abs(losses[0] - losses[1]) > 1e-4 and (logits[0] - logits[1]).abs().max() > 1e-3

@@ -3,11 +3,12 @@ from dataclasses import replace
 import pytest
 from scripts import Script, answer, call, varied_turns
 
+from reflect_r1 import load_rollouts
 from reflect_r1.errors import UserError
 from reflect_r1.protocol.conversation import conversation
 from reflect_r1.protocol.frames import Frame, Overview
 from reflect_r1.protocol.loading import load_protocol
-from reflect_r1.protocol.records import load_rollouts, write_rollouts
+from reflect_r1.protocol.records import write_rollouts
 from reflect_r1.protocol.rewards import score_rollout
 from reflect_r1.protocol.tools import Tool, ToolResult
 from reflect_r1.protocol.turns import write_call
@@ -145,6 +146,6 @@ def test_rollouts_come_back_from_a_file_unchanged(backbone, protocol, library, q
     assert load_rollouts(path) == rollouts
     assert isinstance(rollouts[0].overview, Overview) and "missing.mp4" in rollouts[4].error
 
-    path.write_bytes(path.read_bytes()[:-20])
+    path.write_bytes(path.read_bytes()[:-20] + b"\n")
     with pytest.raises(UserError, match=r"rollouts\.jsonl, line 8"):
         load_rollouts(path)

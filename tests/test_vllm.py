@@ -12,7 +12,7 @@ from plain_recipe import take_gradient
 from scripts import Shadowed, call_with, noise_video, refusal, token_sum
 from transformers import BitsAndBytesConfig
 
-from reflect_r1 import load_protocol, load_rollouts
+from reflect_r1 import Reflector, load_protocol, load_rollouts
 from reflect_r1.backbones.loading import load_backbone, load_model
 from reflect_r1.backbones.tree import PrefixTree
 from reflect_r1.backbones.vision import VisionEncoder
@@ -21,6 +21,8 @@ from reflect_r1.demo.model import QWEN_PICTURE_SIZES
 from reflect_r1.errors import UserError
 from reflect_r1.protocol.conversation import Message
 from reflect_r1.protocol.frames import Frame, Overview
+from reflect_r1.protocol.grammar import next_turn_grammar
+from reflect_r1.protocol.records import Rollout, StageRecord
 from reflect_r1.rollout.engine import Sampling
 from reflect_r1.rollout.loop import roll_out
 from reflect_r1.rollout.transformers_engine import TransformersEngine
@@ -184,3 +186,11 @@ def test_evaluation_gives_the_same_rollouts_with_either_engine(models, data_file
     assert load_rollouts(tmp_path / "vllm" / "rollouts.jsonl") == load_rollouts(tmp_path / "ours" / "rollouts.jsonl")
     assert json.loads((tmp_path / "vllm" / "metrics.json").read_text())["run"]["versions"]["vllm"] == vllm.__version__
     assert "reflect-r1 merge" in refusal(capsys, *arguments, models / "adapter", "--output_dir", tmp_path, "--use_vllm")
+
+
+def test_vllm_accepts_the_turn_grammar(models, protocol_file, questions):
+    reflector = Reflector.from_pretrained(models / "qwen", protocol_file(), vllm=VLLMSettings())
+    engine, rollout = reflector.engine, Rollout(questions[0], stages={"intuition": StageRecord()})
+    params = engine._sampling_params(5, next_turn_grammar(reflector.protocol, rollout, "intuition"))
+    constraint = engine.llm.process({"prompt_token_ids": [1, 2]}, params).sampling_params.structured_outputs
+    assert constraint._backend == "guidance" and "seek_video_frames" in constraint.grammar

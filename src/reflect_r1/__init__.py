@@ -16,7 +16,7 @@ _EXPORTS = {
     "SDGRPOConfig": "training.config",
     "SDGRPOTrainer": "training.sdgrpo_trainer",
     "load_protocol": "protocol.loading",
-    "load_rollouts": "protocol.records",
+    "load_rollouts": "viewer.rollouts",
 }
 __all__ = list(_EXPORTS)
 

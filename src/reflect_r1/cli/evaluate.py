@@ -63,6 +63,7 @@ def _describe(args: Namespace, form: Format, data_sha256: str, cut: bool) -> dic
     notes = [] if args.label or args.predictions else list(args.protocol or ())
     notes += [f"{'with' if subtitles else 'without'} subtitles"] * (subtitles != form.subtitles)
     notes += [f"temperature {args.temperature:g}"] * bool(args.temperature)
+    notes += ["constrained"] * args.constrain
     notes += [f"first {args.limit}"] * cut
     label = args.label or args.model_name_or_path or args.predictions
     return {
@@ -89,16 +90,17 @@ def _run_model(
     with loading_libraries():
         from reflect_r1.backbones.loading import resolve_protocol
         from reflect_r1.evaluation.run import answer_questions
+        from reflect_r1.rollout.loop import Aids
 
     run |= describe_model(args)
     protocol = resolve_protocol(args.model_name_or_path, args.protocol, on_hub=not args.base_url).for_evaluation()
     run["versions"] |= {package: version(package) for package in ("av", "torch", "transformers", run["engine"])}
     run |= {key: getattr(args, key) for key in ("model_name_or_path", "base_url", "batch_size")}
-    run["processes"] = world_size()
+    run |= {"processes": world_size(), "constrained": args.constrain}
     run["protocol"] = protocol.model_dump(mode="json")
     folder = RunFolder(args.output_dir, run, questions, args.overwrite)
     load = partial(load_reflector, args, protocol)
-    rollouts, predictions = answer_questions(questions, protocol, load, folder, args.batch_size)
+    rollouts, predictions = answer_questions(questions, protocol, load, folder, args.batch_size, Aids(args.constrain))
     return protocol, predictions, cost_metrics(rollouts, protocol)
 
 

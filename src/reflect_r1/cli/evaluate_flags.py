@@ -14,6 +14,8 @@ def parse_flags(argv: Sequence[str] | None) -> Namespace:
     parser = _parser()
     args = parser.parse_args(argv)
     args.batch_size = batch_size(args)
+    if args.constrain and (args.base_url or args.predictions):
+        parser.error("--constrain needs a model that runs here")
     if args.base_url and (args.use_vllm or args.predictions):
         parser.error("--base_url cannot be used with --use_vllm or --predictions")
     return args
@@ -37,6 +39,7 @@ def _parser() -> ArgumentParser:
     source.add_argument("--predictions", help="JSON Lines of id and response, scored without a model")
     builtin = ", ".join(sorted(path.stem for path in BUILTIN.glob("*.yaml")))
     add("--protocol", nargs="+", help=f"{builtin}, or a file; the default is the checkpoint's own")
+    add("--constrain", **SWITCH, default=False, help="hold replies to the turn grammar, for an untrained model")
     add_engine_flags(add)
 
     add = parser.add_argument_group("results").add_argument

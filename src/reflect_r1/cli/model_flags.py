@@ -15,16 +15,17 @@ MODEL_HELP = "a checkpoint folder, a Hub id, or a server's name for its model"
 _LOCAL_BATCH, _SERVER_BATCH = 8, 16
 
 
-def add_engine_flags(add: Callable[..., Any]) -> None:
+def add_engine_flags(add: Callable[..., Any], batches: bool = True) -> None:
     add("--base_url", type=url, help="an OpenAI-compatible server, such as http://localhost:8000/v1")
     add("--retries", type=within(int, 0), default=5, help="of a request that times out, or finds the server busy")
     add("--timeout", type=within(float, 0.001), default=600.0, help="seconds to wait for the server's reply")
-    add(
-        "--batch_size",
-        "--concurrency",
-        type=within(int, 1),
-        help=f"questions in hand at once: {_LOCAL_BATCH} by default, and {_SERVER_BATCH} with a server",
-    )
+    if batches:
+        add(
+            "--batch_size",
+            "--concurrency",
+            type=within(int, 1),
+            help=f"questions in hand at once: {_LOCAL_BATCH} by default, and {_SERVER_BATCH} with a server",
+        )
     add("--temperature", type=within(float, 0), default=0.0, help="0 is greedy")
     add("--seed", type=int, default=0)
     add("--use_vllm", action="store_true", help="generate with vLLM, one engine on each GPU")
@@ -33,7 +34,7 @@ def add_engine_flags(add: Callable[..., Any]) -> None:
 
 
 def batch_size(args: Namespace) -> int:
-    return args.batch_size or (_SERVER_BATCH if args.base_url else _LOCAL_BATCH)
+    return getattr(args, "batch_size", None) or (_SERVER_BATCH if args.base_url else _LOCAL_BATCH)
 
 
 def describe_model(args: Namespace) -> dict[str, Any]:

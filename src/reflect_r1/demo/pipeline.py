@@ -6,26 +6,22 @@ import time
 from pathlib import Path
 
 from reflect_r1.demo.prepare import prepare
-from reflect_r1.errors import UserError
 from reflect_r1.evaluation.summary import accuracy_table
 from reflect_r1.evaluation.tables import markdown
 from reflect_r1.files import read_json
 from reflect_r1.protocol.loading import load_protocol
-from reflect_r1.protocol.records import load_rollouts
-from reflect_r1.video.store import FrameStore
-from reflect_r1.viewer.report import write_report
+from reflect_r1.viewer.page import write_page
+from reflect_r1.viewer.rollouts import load_rollouts, stream_rollouts
+from reflect_r1.viewer.summary import Summary
 
-_CONFIGS = Path("configs/demo")
+_CONFIGS = Path(__file__).parent / "recipes"  # a link to configs/demo, which a wheel holds as files
 _VIDEOS = {"sft": 1500, "rl": 200, "test": 60}
 _SHORT_VIDEOS = {"sft": 40, "rl": 4, "test": 4}
 _SHORT_STEPS = {"sft": 150, "warmup": 2, "full_chain": 2}
-_ROLLOUTS_IN_REPORT = 24
 
 
 def run_demo(folder: Path, short: bool = False, seed: int = 0) -> str:
     """Returns the table of results. A short run shows that every part works, and learns little."""
-    if not _CONFIGS.is_dir():
-        raise UserError(f"{_CONFIGS} is not here. Run the demo from the root of the repository.")
     started = time.monotonic()
     data, protocol = folder / "data", load_protocol(_CONFIGS / "protocol.yaml")
 
@@ -37,7 +33,8 @@ def run_demo(folder: Path, short: bool = False, seed: int = 0) -> str:
         run(
             f"Training: {recipe}",
             *("-m", "accelerate.commands.launch", "--num_processes", 1, "--quiet"),
-            *(script, "--config", _CONFIGS / f"{recipe}.yaml", "--seed", seed, "--output_dir", folder / recipe),
+            *("-m", "reflect_r1", script, "--protocol", _CONFIGS / "protocol.yaml"),
+            *("--config", _CONFIGS / f"{recipe}.yaml", "--seed", seed, "--output_dir", folder / recipe),
             *("--model_name_or_path", folder / start, "--dataset_name", data / dataset),
             *(("--max_steps", _SHORT_STEPS[recipe]) if short else ()),
         )
@@ -45,15 +42,15 @@ def run_demo(folder: Path, short: bool = False, seed: int = 0) -> str:
     def evaluate(model: str, output: Path, *flags: object) -> dict[str, object]:
         run(
             f"Evaluating into {output}",
-            *("evaluate.py", "--data", data / "test.jsonl", "--model_name_or_path", folder / model),
+            *("-m", "reflect_r1", "evaluate", "--data", data / "test.jsonl", "--model_name_or_path", folder / model),
             *("--output_dir", output, "--batch_size", 24, "--overwrite", *flags),
         )
         return read_json(output / "metrics.json")
 
     prepare(folder, protocol, _SHORT_VIDEOS if short else _VIDEOS, seed)
-    train("train_sft.py", "sft", "untrained", "traces.jsonl")
-    train("train_sdgrpo.py", "warmup", "sft", "rl.jsonl")
-    train("train_sdgrpo.py", "full_chain", "warmup", "rl.jsonl")
+    train("train_sft", "sft", "untrained", "traces.jsonl")
+    train("train_sdgrpo", "warmup", "sft", "rl.jsonl")
+    train("train_sdgrpo", "full_chain", "warmup", "rl.jsonl")
     control = ("--protocol", "random_frames")
     table = accuracy_table(
         {
@@ -62,7 +59,7 @@ def run_demo(folder: Path, short: bool = False, seed: int = 0) -> str:
             "the same, with random frames": evaluate("full_chain", folder / "random_frames_results", *control),
         }
     )
-    sample = load_rollouts(folder / "rollouts.jsonl")[:_ROLLOUTS_IN_REPORT]
-    write_report(folder / "report.html", table.text_rows(), sample, FrameStore(protocol.search))
+    training = Summary(stream_rollouts(folder / "full_chain"))
+    write_page(folder / "report.html", load_rollouts(folder), "The demo", training=training, table=table.text_rows())
     print(f"\n[{time.monotonic() - started:4.0f} s] Done. Rollouts are in {folder / 'report.html'}\n", file=sys.stderr)
     return markdown([table])

@@ -6,11 +6,11 @@ from reflect_r1.demo.model import save_random_qwen, word_tokenizer
 from reflect_r1.demo.teacher import DemoTeacher
 from reflect_r1.demo.world import make_split
 from reflect_r1.protocol.conversation import conversation
-from reflect_r1.protocol.records import load_rollouts
 from reflect_r1.protocol.stages import Protocol
 from reflect_r1.readers.questions import read_questions
 from reflect_r1.synthesis.filtering import Rule
 from reflect_r1.synthesis.synthesize import synthesize
+from reflect_r1.viewer.rollouts import load_rollouts
 
 _TEXT = {
     "hidden_size": 96,

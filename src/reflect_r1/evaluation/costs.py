@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from reflect_r1.protocol.records import Rollout
+from reflect_r1.protocol.answers import may_exit_early
+from reflect_r1.protocol.records import Rollout, Usage
 from reflect_r1.protocol.stages import Protocol
 from reflect_r1.protocol.statistics import rollout_statistics
 
@@ -33,4 +34,15 @@ def cost_metrics(rollouts: Sequence[Rollout], protocol: Protocol) -> dict[str, A
     if protocol.vote_temperature:
         cost |= {"votes": each([len(done)]), "token_budget": each([it.token_budget for it in firsts])}
     statistics = rollout_statistics(rollouts)
-    return {"search_rate": 100 * len(searched) / len(questions), "cost": cost, "rollout_statistics": statistics}
+    metrics = {"search_rate": 100 * len(searched) / len(questions), "cost": cost, "rollout_statistics": statistics}
+    if len(protocol.stages) > 2 and not protocol.vote_temperature and any(it.question.answer for it in rollouts):
+        spent = list(map(_with_early_exit, done))
+        metrics["early_exit_cost"] = {
+            f"tokens_{kind}": each([getattr(it, kind, None) for it in spent]) for kind in ("read", "written")
+        }
+    return metrics
+
+
+def _with_early_exit(rollout: Rollout) -> Usage | None:
+    exits = may_exit_early([record.answer for record in rollout.stages.values()])
+    return rollout.usage_of(list(rollout.stages)[: 2 if exits else None])

@@ -7,7 +7,7 @@ from typing import Any
 
 from reflect_r1.errors import UserError
 from reflect_r1.evaluation.outcomes import Outcome
-from reflect_r1.evaluation.reflection import analyse_reflection, paired_change, percent
+from reflect_r1.evaluation.reflection import analyse_reflection, early_exit, paired_change, percent
 from reflect_r1.evaluation.uncertainty import interval
 from reflect_r1.protocol.questions import Question
 from reflect_r1.readers.format import Answered, Format, OfficialRule
@@ -60,6 +60,8 @@ def accuracy_metrics(outcomes: Sequence[Outcome], groups: Groups, macro: bool = 
         metrics |= paired_change([it.video for it in outcomes], first, last) if names[1:] else {"delta_accuracy": 0.0}
     if names[1:]:
         metrics["reflection"] = analyse_reflection(outcomes)
+    if names[2:]:
+        metrics["early_exit"] = early_exit(outcomes)
 
     members = {tag: {key: [outcomes[at] for at in it] for key, it in by.items()} for tag, by in groups.items()}
     metrics["groups"] = {tag: {key: _accuracy(it) for key, it in by.items()} for tag, by in members.items()}

@@ -6,6 +6,7 @@ from typing import Any
 
 from reflect_r1.evaluation.outcomes import Mark, Outcome
 from reflect_r1.evaluation.uncertainty import interval, mcnemar
+from reflect_r1.protocol.answers import may_exit_early
 
 
 def percent(values: Iterable[float]) -> float | None:
@@ -57,6 +58,20 @@ def analyse_reflection(outcomes: Sequence[Outcome]) -> dict[str, Any]:
             "when_contradicted": copied(filter(contradicted, with_first)),
         },
         "outcomes": {pattern: dict(by_pattern[pattern].most_common()) for pattern in commonest},
+    }
+
+
+def early_exit(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    """What would have come of stopping wherever the second stage agrees with the first."""
+    stages, videos = [list(it.stages.values()) for it in outcomes], [it.video for it in outcomes]
+    exits = [may_exit_early([mark.answer for mark in marks]) for marks in stages]
+    answers = [marks[1 if stops else -1] for marks, stops in zip(stages, exits, strict=True)]
+    change = paired_change(videos, [marks[-1] for marks in stages], answers)
+    return {
+        "exit_rate": percent(exits),
+        "accuracy": percent(it.right for it in answers),
+        "interval": interval([zip(videos, (it.right for it in answers), strict=True)]),
+        **{key: change[key] for key in ("delta_accuracy", "delta_interval")},
     }
 
 

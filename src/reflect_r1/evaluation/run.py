@@ -12,13 +12,19 @@ from reflect_r1.protocol.stages import Protocol
 from reflect_r1.ranks import pool, rank
 from reflect_r1.readers.predictions import Prediction
 from reflect_r1.rollout.batches import roll_out_in_batches
+from reflect_r1.rollout.loop import Aids
 from reflect_r1.rollout.reflector import Reflector
 
 _PATIENCE = 32  # questions
 
 
 def answer_questions(
-    questions: Sequence[Question], protocol: Protocol, load: Callable[[], Reflector], run: RunFolder, batch_size: int
+    questions: Sequence[Question],
+    protocol: Protocol,
+    load: Callable[[], Reflector],
+    run: RunFolder,
+    batch_size: int,
+    aids: Aids,
 ) -> tuple[list[Rollout], dict[str, Prediction]]:
     """Answer those that the folder has no answer to, and write all, in order. Ranks share the batches."""
     new: list[Rollout] = []
@@ -27,7 +33,7 @@ def answer_questions(
     pool([])  # no rank may write before the first has cleared the folder
     if reflector:
         engine, library = reflector.engine, reflector.library
-        for batch in roll_out_in_batches(questions, protocol, engine, library, batch_size, run.unfinished):
+        for batch in roll_out_in_batches(questions, protocol, engine, library, batch_size, run.unfinished, aids):
             run.add(batch)
             new += batch
             _stop_if_hopeless(new, run)

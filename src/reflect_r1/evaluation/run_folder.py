@@ -10,7 +10,7 @@ from reflect_r1.errors import UserError
 from reflect_r1.evaluation.scoring import SCORE_FILES
 from reflect_r1.files import read_json, refuse_overwrite, write_json, write_whole
 from reflect_r1.protocol.questions import Question
-from reflect_r1.protocol.records import Rollout, load_rollouts, write_rollouts
+from reflect_r1.protocol.records import Rollout, numbered_rollouts, write_rollouts
 from reflect_r1.ranks import rank
 from reflect_r1.resumable import Journal, changed_settings, locked
 
@@ -84,7 +84,7 @@ class RunFolder:
 
     def _read_earlier(self, questions: Mapping[str, Question]) -> None:
         whole = self.folder / ROLLOUTS_FILE
-        for batch in [load_rollouts(whole) if whole.exists() else [], *self._batches()]:
+        for batch in [[it for _, it in numbered_rollouts(whole)] if whole.exists() else [], *self._batches()]:
             for id, attempt in by_question(batch).items():
                 if _failed(attempt):
                     self.earlier.setdefault(id, attempt)

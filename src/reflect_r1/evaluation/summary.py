@@ -11,8 +11,8 @@ INTERVALS = "In parentheses: 95% intervals, from resampling videos."
 
 
 def summary_tables(runs: Runs) -> list[Table]:
-    tables = (accuracy_table, _groups_table, _keyframes_table, _reflection_table, _outcomes_table, _cost_table)
-    return [table for make in tables if (table := make(runs)).rows]
+    tables = (accuracy_table, _groups_table, _keyframes_table, _reflection_table, _outcomes_table)
+    return [table for make in (*tables, _cost_table, _early_exit_table) if (table := make(runs)).rows]
 
 
 def accuracy_table(runs: Runs) -> Table:
@@ -109,6 +109,21 @@ def _outcomes_table(runs: Runs) -> Table:
         for marks, n in counts.items()
     ]
     return Table("outcomes", "What became of the first answer", rows)
+
+
+def _early_exit_table(runs: Runs) -> Table:
+    rows: list[Row] = [
+        {
+            "run": name,
+            "exits %": number(it["exit_rate"]),
+            "accuracy": number(it["accuracy"], it["interval"]),
+            "against all stages": number(it["delta_accuracy"], it["delta_interval"], "+.1f"),
+            **{kind.replace("_", " "): number(cost) for kind, cost in metrics.get("early_exit_cost", {}).items()},
+        }
+        for name, metrics in runs.items()
+        if (it := metrics.get("early_exit"))
+    ]
+    return Table("early_exit", "If it stopped where the first two stages agree", rows)
 
 
 def _cost_table(runs: Runs) -> Table:

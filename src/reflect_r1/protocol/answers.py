@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 from reflect_r1.protocol.questions import Question
 
@@ -40,6 +41,12 @@ def is_right(question: Question, answer: str) -> bool:
     if question.options:
         return answer in question.choices and question.choices[answer] == question.choices[question.answer]
     return fold(answer) == fold(question.answer)
+
+
+def may_exit_early(answers: Sequence[str | None]) -> bool:
+    """Whether the second stage gave the first one's answer. Two abstentions, or two failures, are no agreement."""
+    first, second = answers[:2]
+    return first is not None and second is not None and first != ABSTENTION and fold(first) == fold(second)
 
 
 def letters_saying(text: str, question: Question) -> list[str]:

@@ -1,8 +1,13 @@
 """A question about a video."""
 
+import json
+import math
+from contextlib import suppress
 from dataclasses import dataclass, field
 from string import ascii_uppercase
 from typing import Any
+
+from reflect_r1.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -32,3 +37,18 @@ class Question:
     def option_lines(self) -> list[str]:
         """The options as the model reads them."""
         return [f"{letter}. {option}" for letter, option in self.choices.items()]
+
+    @property
+    def evidence_spans(self) -> list[tuple[float, float]]:
+        """The `evidence` tag: seconds of the file in which the answer is on screen. A CSV cell holds it as JSON."""
+        spans = self.tags.get("evidence") or []
+        with suppress(TypeError, ValueError):
+            pairs = json.loads(spans) if isinstance(spans, str) else spans
+            found = [(float(start), float(end)) for start, end in pairs]
+            if all(math.isfinite(start + end) for start, end in found) and not any(type(it) is str for it in pairs):
+                return found
+        raise UserError(f"Question {self.id}: `evidence` must be a list of [start, end] seconds.")
+
+    def spell(self, answer: str | None) -> str | None:
+        """A letter with its option's text. Any other answer stays as it is."""
+        return f"{answer}. {self.choices[answer]}" if answer in self.choices else answer

@@ -1,5 +1,7 @@
 """What happened in a rollout. Training rollouts, evaluation rollouts and SFT traces share this format."""
 
+import json
+import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,8 +13,11 @@ from reflect_r1.errors import UserError, describe
 from reflect_r1.files import numbered_lines
 from reflect_r1.protocol.frames import Frame, Overview
 from reflect_r1.protocol.questions import Question
+from reflect_r1.protocol.stages import SearchSettings
 from reflect_r1.protocol.subtitles import Cue
 from reflect_r1.protocol.turns import ParsedTurn, parse_turn
+
+logger = logging.getLogger(__name__)
 
 Ending = Literal["answered", "malformed", "out_of_turns", "out_of_tokens", "failed"]
 
@@ -27,6 +32,11 @@ class Search:
     text: str = ""
     error: str | None = None
     targeted: bool = False
+
+    @property
+    def summary(self) -> str:
+        arguments = ", ".join(f"{key}={json.dumps(it, ensure_ascii=False)}" for key, it in self.arguments.items())
+        return f"{self.name}({arguments})" if self.name else "no call"
 
 
 @dataclass(frozen=True)
@@ -105,6 +115,9 @@ class Rollout:
         subtitles: The cues that were shown with the overview.
         seconds: In evaluation, its share of its batch's time.
         token_budget: In a vote, what all stages wrote for this question.
+        search_settings: How its video was sampled, so that the same frames can be shown again.
+        constrained: Whether its replies were held to the turn grammar.
+        early_exit: Whether its later stages were skipped, because the first two agree.
     """
 
     question: Question
@@ -116,6 +129,9 @@ class Rollout:
     subtitles: tuple[Cue, ...] = ()
     seconds: float | None = field(default=None, compare=False)
     token_budget: int | None = None
+    search_settings: SearchSettings | None = field(default=None, repr=False)
+    constrained: bool = False
+    early_exit: bool = False
     format_version: Literal[1] = 1
 
     @property
@@ -127,9 +143,20 @@ class Rollout:
         return self.final.answer
 
     @property
+    def fixed(self) -> bool:
+        return self.final.right and not next(iter(self.stages.values())).right
+
+    @property
+    def broken(self) -> bool:
+        return next(iter(self.stages.values())).right and not self.final.right
+
+    @property
     def usage(self) -> Usage | None:
-        """Summed over all turns, if the engine counted them."""
-        turns = [turn for record in self.stages.values() for turn in record.turns]
+        return self.usage_of(self.stages)
+
+    def usage_of(self, stages: Iterable[str]) -> Usage | None:
+        """Summed over the turns of these stages, if the engine counted them."""
+        turns = [turn for name in stages for turn in self.stages[name].turns]
         counted = [turn.usage for turn in turns if turn.usage]
         if len(counted) < len(turns):
             return None
@@ -147,6 +174,11 @@ class Rollout:
         for search in (search for record in self.stages.values() for search in record.searches):
             search.frames = tuple(replace(frame, video=path) for frame in search.frames)
 
+    def _repr_html_(self) -> str:
+        from reflect_r1.viewer.rendering import render_rollout
+
+        return render_rollout(self)
+
     def to_json(self) -> str:
         return _ROLLOUT.dump_json(self).decode()
 
@@ -163,14 +195,16 @@ def write_rollouts(rollouts: Iterable[Rollout], file: TextIO) -> None:
     file.flush()
 
 
-def numbered_rollouts(path: str | Path) -> Iterator[tuple[int, Rollout]]:
+def numbered_rollouts(path: str | Path, growing: bool = False) -> Iterator[tuple[int, Rollout]]:
+    """In a file that may be `growing`, a last line that is not yet whole is passed over."""
     for number, line in numbered_lines(path):
         try:
-            yield number, Rollout.from_json(line)
+            rollout = Rollout.from_json(line)
         except ValidationError as error:
+            if growing and number > 1 and not line.endswith("\n") and error.errors()[0]["type"] == "json_invalid":
+                logger.warning("%s, line %d: is not whole, so it is left out.", path, number)
+                return
             raise UserError(f"{path}, line {number}: not a rollout or trace: {describe(error)}.") from error
-
-
-def load_rollouts(path: str | Path) -> list[Rollout]:
-    """Read a JSON Lines file of rollouts or traces."""
-    return [rollout for _, rollout in numbered_rollouts(path)]
+        if not rollout.stages:
+            raise UserError(f"{path}, line {number}: the rollout has no stages.")
+        yield number, rollout

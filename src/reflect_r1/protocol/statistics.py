@@ -26,7 +26,6 @@ def rollout_statistics(rollouts: Iterable[Rollout]) -> dict[str, float]:
                 values[f"{name}/reward"].append(record.reward)
             if record.advantage is not None:
                 values[f"{name}/nonzero_advantages"].append(record.advantage != 0)
-        first = next(iter(rollout.stages.values()))
-        values["fixed"].append(rollout.final.right and not first.right)
-        values["broken"].append(first.right and not rollout.final.right)
+        values["fixed"].append(rollout.fixed)
+        values["broken"].append(rollout.broken)
     return {key: fmean(items) for key, items in values.items() if items}

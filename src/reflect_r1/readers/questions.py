@@ -38,6 +38,17 @@ def questions_from_rows(rows: Iterable[PlacedRow], source: str, video_root: Path
     return _all_good(question_items(rows, source, video_root), source)
 
 
+def typed_question(video: str | Path, question: str, options: Sequence[str], subtitles: str | Path | None) -> Question:
+    """One that somebody asks, read by the rules of the file."""
+    if isinstance(options, str):
+        raise UserError("`options` must be a list of texts.")
+    row = {"id": "ask", "video": str(video), "question": question, "options": list(options), "answer": None}
+    try:
+        return _question(row | {"subtitles": subtitles and str(subtitles)}, os.getcwd())
+    except ValueError as error:
+        raise UserError(f"{error}.") from error
+
+
 def question_items(rows: Iterable[PlacedRow], source: str, video_root: Path) -> Iterator[Item]:
     """A question for each row, or what is wrong with it. Rows that are already items pass through."""
     root, places, answered = os.path.abspath(video_root), dict[str, str](), None

@@ -15,7 +15,7 @@ from reflect_r1.protocol.rewards import score_rollout
 from reflect_r1.protocol.stages import Protocol
 from reflect_r1.ranks import my_share, rank
 from reflect_r1.rollout.engine import Engine
-from reflect_r1.rollout.loop import run_stages
+from reflect_r1.rollout.loop import UNAIDED, Aids, run_stages
 from reflect_r1.rollout.voting import collect_votes
 from reflect_r1.video.library import VideoLibrary
 
@@ -29,6 +29,7 @@ def roll_out_in_batches(
     library: VideoLibrary,
     batch_size: int,
     unfinished: Callable[[Batch], Batch] = lambda batch: batch,
+    aids: Aids = UNAIDED,
 ) -> Iterator[list[Rollout]]:
     """Scored rollouts for each of this rank's batches, or for the part of it that is `unfinished`.
 
@@ -43,7 +44,7 @@ def roll_out_in_batches(
             for batch, following in pairwise([*batches, []]):
                 # Seeded by the batch, so that neither resuming nor the number of ranks changes what is sampled.
                 engine.use(replace(sampling, seed=random.Random(f"{sampling.seed}/{batch[0].id}").getrandbits(31)))
-                rollouts = _answer(batch, protocol, engine, library)
+                rollouts = _answer(batch, protocol, engine, library, aids)
                 engine.forget(keep_overview=bool(following) and following[0].video == batch[0].video)
                 progress.update(len(batch))
                 yield rollouts
@@ -70,11 +71,11 @@ def plan_batches(questions: Sequence[Question], batch_size: int) -> list[list[Ba
     return list(map(split, packed))
 
 
-def _answer(batch: Batch, protocol: Protocol, engine: Engine, library: VideoLibrary) -> list[Rollout]:
+def _answer(batch: Batch, protocol: Protocol, engine: Engine, library: VideoLibrary, aids: Aids) -> list[Rollout]:
     started = time.monotonic()
-    rollouts = run_stages(batch, protocol, engine, library)
+    rollouts = run_stages(batch, protocol, engine, library, aids=aids)
     if protocol.vote_temperature:  # its time is mostly that of setting the budget, so none is given
-        rollouts, protocol = collect_votes(rollouts, protocol, engine, library), protocol.first_stage_alone()
+        rollouts, protocol = collect_votes(rollouts, protocol, engine, library, aids), protocol.first_stage_alone()
     seconds = None if protocol.vote_temperature else (time.monotonic() - started) / len(batch)
     for rollout in rollouts:
         rollout.seconds = seconds

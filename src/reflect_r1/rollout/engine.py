@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from reflect_r1.protocol.conversation import Message
 from reflect_r1.protocol.frames import Tiling
+from reflect_r1.protocol.grammar import TurnGrammar
 from reflect_r1.protocol.records import Rollout, Usage
 
 
@@ -17,6 +18,7 @@ class TurnRequest:
     max_tokens: int
     rollout: Rollout
     stage: str
+    grammar: TurnGrammar | None = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,11 @@ class Endpoint:
 class Engine(ABC):
     tiling = Tiling()
     sampling = Sampling()
+
+    @property
+    def can_constrain(self) -> bool:
+        """Whether it holds a reply to its request's grammar."""
+        return False
 
     @abstractmethod
     def generate(self, requests: Sequence[TurnRequest]) -> list[Reply]:

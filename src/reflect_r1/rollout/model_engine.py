@@ -6,13 +6,19 @@ from dataclasses import replace
 
 from reflect_r1.backbones.base import Backbone, Unit
 from reflect_r1.protocol.records import Usage
+from reflect_r1.rollout.constraint import Constraint
 from reflect_r1.rollout.engine import Engine, Reply, Sampling, TurnRequest
 
 
 class ModelEngine(Engine):
     def __init__(self, backbone: Backbone, sampling: Sampling | None, context: int) -> None:
         self.backbone, self.tiling, self.context = backbone, backbone.tiling, context
+        self.constraint = Constraint(backbone)
         self.use(sampling or Sampling())
+
+    @property
+    def can_constrain(self) -> bool:
+        return self.constraint.vocabulary is not None
 
     @abstractmethod
     def _complete(self, requests: Sequence[TurnRequest], prompts: list[list[Unit]], limits: list[int]) -> list[Reply]:

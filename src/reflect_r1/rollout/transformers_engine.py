@@ -10,6 +10,7 @@ from transformers import LogitsProcessorList, MinPLogitsWarper, TopKLogitsWarper
 from reflect_r1.backbones.attention import enable_tree
 from reflect_r1.backbones.base import Unit
 from reflect_r1.backbones.vision import VisionEncoder
+from reflect_r1.rollout.constraint import forbid
 from reflect_r1.rollout.engine import Reply, Sampling, TurnRequest
 from reflect_r1.rollout.model_engine import ModelEngine
 from reflect_r1.rollout.prefix_cache import PrefixCache
@@ -44,9 +45,14 @@ class TransformersEngine(ModelEngine):
         self._first_prompts.setdefault(requests[0].stage, prompts[0])
         self._cache.begin([prompt[:-1] for prompt in prompts])
         last: dict[int, Any] = {row: prompt[-1] for row, prompt in enumerate(prompts)}
+        matchers = [self.constraint.start(it.grammar) if it.grammar else None for it in requests]
         while last:
-            tokens = self._sample(self._cache.step(list(last), list(last.values())))
-            for row, token in zip(list(last), tokens, strict=True):
+            # The head may have spare rows that stand for no token.
+            logits = self._cache.step(list(last), list(last.values()))[:, : self._vocabulary].float()
+            forbid(logits, [matchers[row] for row in last])
+            for row, token in zip(list(last), self._sample(logits), strict=True):
+                if matcher := matchers[row]:
+                    matcher.consume_token(token)
                 replies[row].append(token)
                 last[row] = token
                 if token == self.backbone.end_token or len(replies[row]) == limits[row]:
@@ -54,8 +60,6 @@ class TransformersEngine(ModelEngine):
         return [self._reply(reply) for reply in replies]
 
     def _sample(self, logits: Tensor) -> list[int]:
-        # The head may have spare rows that stand for no token.
-        logits = logits[:, : self._vocabulary].float()
         logits[:, self.backbone.vision_tokens] = -torch.inf
         if self.sampling.temperature == 0:
             return logits.argmax(dim=-1).tolist()

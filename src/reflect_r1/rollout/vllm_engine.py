@@ -14,6 +14,7 @@ from reflect_r1.backbones.base import Backbone, Unit
 from reflect_r1.errors import UserError
 from reflect_r1.protocol.conversation import Message
 from reflect_r1.protocol.frames import Overview, Visual
+from reflect_r1.protocol.grammar import TurnGrammar
 from reflect_r1.protocol.stages import Protocol
 from reflect_r1.ranks import world_size
 from reflect_r1.rollout.engine import Reply, Sampling, TurnRequest
@@ -49,6 +50,7 @@ class VLLMSettings:
 
         return LLM(
             model=name,
+            structured_outputs_config={"backend": "guidance"},  # the grammars are llguidance's
             gpu_memory_utilization=self.gpu_memory_utilization,
             max_model_len=self.max_model_length or default_model_length(backbone),
             **({"distributed_executor_backend": "external_launcher"} if world_size() > 1 else {}),
@@ -85,7 +87,7 @@ class VLLMEngine(ModelEngine):
     def _complete(self, requests: Sequence[TurnRequest], prompts: list[list[Unit]], limits: list[int]) -> list[Reply]:
         outputs = self.llm.generate(
             [self._prompt(request.messages) for request in requests],
-            [self._sampling_params(limit) for limit in limits],
+            [self._sampling_params(limit, it.grammar) for limit, it in zip(limits, requests, strict=True)],
             use_tqdm=False,
         )
         replies = []
@@ -127,8 +129,9 @@ class VLLMEngine(ModelEngine):
         metadata = {**self.backbone.video_metadata(visual), "do_sample_frames": False}
         return (pixels, metadata), xxh3_128_hexdigest(f"{digest} {metadata}".encode())
 
-    def _sampling_params(self, limit: int) -> Any:
+    def _sampling_params(self, limit: int, grammar: TurnGrammar | None) -> Any:
         from vllm import SamplingParams
+        from vllm.sampling_params import StructuredOutputsParams
 
         return SamplingParams(
             temperature=self.sampling.temperature,
@@ -142,6 +145,7 @@ class VLLMEngine(ModelEngine):
             logit_bias=self._bias,
             logprobs=0,
             detokenize=False,
+            structured_outputs=grammar and StructuredOutputsParams(grammar=self.constraint.lark(grammar)),
         )
 
     def _check_prompt(self, ours: list[int], theirs: Sequence[int], request: TurnRequest) -> None:

@@ -8,18 +8,20 @@ from reflect_r1.errors import UserError
 from reflect_r1.protocol.records import Rollout
 from reflect_r1.protocol.stages import Protocol
 from reflect_r1.rollout.engine import Engine
-from reflect_r1.rollout.loop import run_stages
+from reflect_r1.rollout.loop import Aids, run_stages
 from reflect_r1.video.library import VideoLibrary
 
 
-def collect_votes(whole: Sequence[Rollout], protocol: Protocol, engine: Engine, library: VideoLibrary) -> list[Rollout]:
+def collect_votes(
+    whole: Sequence[Rollout], protocol: Protocol, engine: Engine, library: VideoLibrary, aids: Aids
+) -> list[Rollout]:
     """Rollouts of the first stage alone. Each of `whole` sets its question's budget, and casts the first vote."""
     alone = protocol.first_stage_alone()
     (name,) = alone.stages
     ballots = [[replace(it, stages={name: it.stages[name]}, token_budget=_written(it))] for it in whole]
     engine.use(replace(engine.sampling, temperature=protocol.vote_temperature or 0.0))
     while unspent := [ballot for ballot in ballots if _affords_another(ballot, engine.sampling.seed)]:
-        votes = run_stages([ballot[0].question for ballot in unspent], alone, engine, library)
+        votes = run_stages([ballot[0].question for ballot in unspent], alone, engine, library, aids=aids)
         for ballot, vote in zip(unspent, votes, strict=True):
             ballot.append(replace(vote, index=len(ballot), token_budget=ballot[0].token_budget))
     return [vote for ballot in ballots for vote in ballot]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from reflect_r1.protocol.records import Rollout
 from reflect_r1.protocol.stages import Protocol
-from reflect_r1.synthesis.teacher import evidence_spans, showing_answer
+from reflect_r1.synthesis.teacher import showing_answer
 
 PASSING = RIGHT, ABSTAINED, OVERTURNED, IMITATED_MISTAKE = "right", "abstained", "overturned", "imitated_mistake"
 
@@ -72,7 +72,7 @@ def _mistake(rollout: Rollout, name: str, protocol: Protocol) -> str | None:
     record, stage = rollout.stages[name], protocol.stages[name]
     frames = rollout.evidence([*stage.evidence_from, name])
     if record.abstained:
-        known_to_show = evidence_spans(rollout.question) and showing_answer(frames, rollout.question)
+        known_to_show = rollout.question.evidence_spans and showing_answer(frames, rollout.question)
         return "needless_abstention" if known_to_show else None
     if not record.right:
         return "wrong"

@@ -20,7 +20,6 @@ from reflect_r1.rollout.engine import Engine
 from reflect_r1.rollout.reflector import Reflector
 from reflect_r1.synthesis.filtering import PASSING, Rule
 from reflect_r1.synthesis.job import IfFinished, Job
-from reflect_r1.synthesis.teacher import evidence_spans
 from reflect_r1.video.library import VideoLibrary
 
 _SCRIPTED_BATCH = 64
@@ -49,7 +48,7 @@ def write_traces(questions: Sequence[Question], protocol: Protocol, job: Job, ru
     if protocol.vote_temperature:
         raise UserError("A protocol with `vote_temperature` is for evaluate.py, and gives no traces.")
     for question in questions:
-        evidence_spans(question)  # a bad one is named before the teacher is paid
+        _ = question.evidence_spans  # a bad one is named before the teacher is paid
     questions = sorted(questions, key=lambda question: (question.video, question.start))
     job.run((questions, protocol))
     if rank() > 0:

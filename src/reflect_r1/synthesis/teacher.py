@@ -4,17 +4,12 @@ import random
 from abc import abstractmethod
 from collections.abc import Sequence
 
-from pydantic import FiniteFloat, TypeAdapter, ValidationError
-
-from reflect_r1.errors import UserError
 from reflect_r1.protocol.answers import ABSTENTION
 from reflect_r1.protocol.frames import Frame, time_label
 from reflect_r1.protocol.questions import Question
 from reflect_r1.protocol.stages import Protocol
 from reflect_r1.protocol.turns import write_answer, write_call
 from reflect_r1.rollout.engine import Engine, Reply, TurnRequest
-
-_SPANS = TypeAdapter(list[tuple[FiniteFloat, FiniteFloat]])
 
 
 class ScriptedTeacher(Engine):
@@ -53,19 +48,9 @@ class LabelTeacher(ScriptedTeacher):
         answer = question.answer or ""
         source = f"The frame at {time_label(frames[0].time - question.start)}" if frames else "The video"
         # Spelled as in the list of options, so that the answer is a copy of something in the thought.
-        spelled = f"{answer}. {question.choices[answer]}" if question.options else answer
-        return write_answer(f"{source} shows it. Answer: {spelled}", answer)
-
-
-def evidence_spans(question: Question) -> list[tuple[float, float]]:
-    """A CSV cell holds the list as JSON."""
-    spans = question.tags.get("evidence") or []
-    try:
-        return _SPANS.validate_json(spans) if isinstance(spans, str) else _SPANS.validate_python(spans)
-    except ValidationError as error:
-        raise UserError(f"Question {question.id}: `evidence` must be a list of [start, end] seconds.") from error
+        return write_answer(f"{source} shows it. Answer: {question.spell(answer)}", answer)
 
 
 def showing_answer(frames: list[Frame], question: Question) -> list[Frame]:
-    spans = evidence_spans(question)
+    spans = question.evidence_spans
     return [frame for frame in frames if not spans or any(start <= frame.time <= end for start, end in spans)]

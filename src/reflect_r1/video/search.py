@@ -52,6 +52,18 @@ def read_request(clip: Clip, arguments: dict[str, Any]) -> Request:
     return Request((query or "").strip(), window, count)
 
 
+def searched_window(arguments: dict[str, Any], duration: float) -> tuple[float, float] | None:
+    """The seconds that a call asked for, within the video."""
+    try:
+        start, end = (
+            max(0, _number(arguments, "start_time", 0)),
+            min(duration, _number(arguments, "end_time", duration)),
+        )
+    except ToolError:
+        return None
+    return (start, end) if start <= end else None
+
+
 def _number(arguments: dict[str, Any], name: str, default: float) -> float:
     """Read 12.5, "12.5s" or "01:30"."""
     value = arguments.get(name)

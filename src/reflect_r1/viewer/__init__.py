@@ -1,1 +1,1 @@
-"""HTML reports."""
+"""Rollouts as HTML, for notebooks and pages."""

@@ -1,0 +1,2 @@
+extends: checkpoint
+judge: examples.open_ended:close_enough
