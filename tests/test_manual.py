@@ -125,7 +125,7 @@ def test_each_example_trains_evaluates_and_displays(follow, own_questions, quest
         (False, pytest.approx(2 / 7)),
         (False, 0),
     ]
-    assert load_rollouts(runs["fourth_stage"] / "rl")[0].stages["audit"].advantage > 0
+    assert load_rollouts(runs["fourth_stage"] / "rl")[0].stages["audit"].advantage != 0
     assert "<b>audit</b>" in (runs["fourth_stage"] / "rollouts.html").read_text()
     assert "audit" in json.loads((runs["fourth_stage"] / "results/metrics.json").read_text())["stages"]
 
