@@ -5,6 +5,7 @@ import json
 import shutil
 
 import pytest
+import torch
 from scripts import Script, answer, call, call_with, noise_video, refusal, row_of, write_lines
 from servers import completion, serving
 
@@ -25,7 +26,9 @@ OPTIONS = ("--option", "a cup", "--option", "a pen")
 
 @pytest.fixture(scope="module")
 def brief(protocol_file):
-    return protocol_file("light", rewards={"max_thought": 6})
+    return protocol_file(
+        rewards={"max_thought": 6}, stages={name: {"max_turns": 2} for name in ("intuition", "arbitration")}
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -80,6 +83,29 @@ def test_what_the_grammar_allows_with_tags_that_are_tokens(stage, turns, text, a
     matcher = Constraint(backbone).start(next_turn_grammar(load_protocol(brief), rollout, stage))
     tokens = list(backbone.reply_tokens(text))
     assert (matcher.validate_tokens(tokens) == len(tokens)) == allowed
+
+
+@pytest.mark.parametrize(
+    ("options", "in_words"),
+    [(('a "cup" \\ 杯', "/pen/ 😀\nb"), True), (("B", "A"), False), (("<answer>", "x"), False), (("x", "x"), False)],
+)
+def test_light_answers_in_words_where_those_are_plain(options, in_words, qwen_path, protocol_file, videos):
+    reflector = Reflector.from_pretrained(qwen_path, protocol_file("light", rewards={"max_thought": 3}))
+    record = reflector.ask(videos[0], "What?", options).final
+    assert record.answer in ("A", "B") and record.turns[-1].parsed.thought.startswith("The frames show")
+    assert record.response.casefold().endswith(
+        options["AB".index(record.answer)] if in_words else record.answer.lower()
+    )
+
+
+def test_a_model_that_wants_to_stop_closes_its_thought(qwen_path, brief, questions):
+    backbone, rollout = load_backbone(qwen_path), Rollout(questions[0], stages={"verification": StageRecord()})
+    constraint, logits = Constraint(backbone), torch.zeros(1, len(backbone.tokenizer))
+    matcher = constraint.start(next_turn_grammar(load_protocol(brief), rollout, "verification"))
+    assert matcher.consume_tokens(list(backbone.encode_text("<think>so")))
+    logits[0, backbone.end_token] = 5
+    constraint.apply(logits, [matcher])
+    assert logits.argmax() == backbone.encode_text("</think>")[0]
 
 
 def test_a_tokenizer_of_whole_words_is_left_free(qwen_path, protocol, library, questions):

@@ -95,7 +95,7 @@ def test_training_asking_inspecting_and_troubleshooting(follow, own_questions, c
     shutil.copy("a.mp4", "videos")
     shutil.copy("train.jsonl", "questions.jsonl")
     follow("docs/ask.md", "docs/inspect.md", "docs/files.md")
-    assert "Answer: " in capsys.readouterr().out and "data:image" in Path("answer.html").read_text()
+    assert "Answer: " in capsys.readouterr().out and "<b>verification</b>" in Path("answer.html").read_text()
     assert "<polyline" in Path("rollouts.html").read_text() and len(list(Path("frames").iterdir())) == 4
 
 

@@ -107,8 +107,17 @@ class Stage(Settings):
 
 
 class StagePrompt(Settings):
+    """The last two apply only where decoding is constrained.
+
+    Attributes:
+        opening: Begins the thought before an answer.
+        answers_in_words: The answer is an option's text. A small model that sees rightly may yet miss the letter.
+    """
+
     system: str | None = None
     user: str
+    opening: str = Field("", pattern=r"^[^<]*$")
+    answers_in_words: bool = False
 
 
 class Prompts(Settings):

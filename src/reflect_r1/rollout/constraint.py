@@ -39,10 +39,18 @@ class Constraint:
             )
         return matcher
 
+    def apply(self, logits: Tensor, matchers: Sequence[LLMatcher | None]) -> None:
+        """In each row of `(rows, vocabulary)` logits, rule out the tokens that its grammar does not allow next."""
+        end = self.backbone.end_token
+        for row, matcher in zip(logits, matchers, strict=True):
+            if matcher is None:
+                continue
+            allowed = bytearray(matcher.compute_logit_bias())
+            # A model that wants to stop closes what it is writing. Otherwise it would ramble up to the bound.
+            if not allowed[end] and (closer := next((it for it in self._closers if allowed[it]), None)) is not None:
+                row[closer] = row[closer].maximum(row[end])
+            row.masked_fill_(torch.frombuffer(allowed, dtype=torch.uint8).to(row.device) == 0, -torch.inf)
 
-def forbid(logits: Tensor, matchers: Sequence[LLMatcher | None]) -> None:
-    """In each row of `(rows, vocabulary)` logits, rule out the tokens that its grammar does not allow next."""
-    for row, matcher in zip(logits, matchers, strict=True):
-        if matcher:
-            allowed = torch.frombuffer(bytearray(matcher.compute_logit_bias()), dtype=torch.uint8)
-            row.masked_fill_(allowed.to(row.device) == 0, -torch.inf)
+    @cached_property
+    def _closers(self) -> list[int]:
+        return [self.backbone.encode_text(it)[0] for it in ("</think>", "</answer>", '"')]

@@ -10,7 +10,6 @@ from transformers import LogitsProcessorList, MinPLogitsWarper, TopKLogitsWarper
 from reflect_r1.backbones.attention import enable_tree
 from reflect_r1.backbones.base import Unit
 from reflect_r1.backbones.vision import VisionEncoder
-from reflect_r1.rollout.constraint import forbid
 from reflect_r1.rollout.engine import Reply, Sampling, TurnRequest
 from reflect_r1.rollout.model_engine import ModelEngine
 from reflect_r1.rollout.prefix_cache import PrefixCache
@@ -49,7 +48,7 @@ class TransformersEngine(ModelEngine):
         while last:
             # The head may have spare rows that stand for no token.
             logits = self._cache.step(list(last), list(last.values()))[:, : self._vocabulary].float()
-            forbid(logits, [matchers[row] for row in last])
+            self.constraint.apply(logits, [matchers[row] for row in last])
             for row, token in zip(list(last), self._sample(logits), strict=True):
                 if matcher := matchers[row]:
                     matcher.consume_token(token)
