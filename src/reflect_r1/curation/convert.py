@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from reflect_r1.files import write_whole
 from reflect_r1.protocol.questions import Question
 from reflect_r1.readers.items import LeftOut, Tally
@@ -27,7 +25,7 @@ def convert(source: Source, output: Path) -> dict[str, Any]:
 
         def counted() -> Iterator[Question]:
             nonlocal unanswered
-            for question in tqdm(source.questions(leave_out), "Converting", unit="question", delay=2):
+            for question in source.questions(leave_out):
                 videos.add(question.video)
                 unanswered += question.answer is None
                 yield question

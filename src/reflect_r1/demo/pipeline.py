@@ -3,6 +3,8 @@
 import subprocess
 import sys
 import time
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from reflect_r1.demo.prepare import prepare
@@ -59,7 +61,11 @@ def run_demo(folder: Path, short: bool = False, seed: int = 0) -> str:
             "the same, with random frames": evaluate("full_chain", folder / "random_frames_results", *control),
         }
     )
-    training = Summary(stream_rollouts(folder / "full_chain"))
+    warmup = load_rollouts(folder / "warmup")
+    later = (
+        replace(it, step=(it.step or 0) + (warmup[-1].step or 0) + 1) for it in stream_rollouts(folder / "full_chain")
+    )
+    training = Summary(chain(warmup, later))
     write_page(folder / "report.html", load_rollouts(folder), "The demo", training=training, table=table.text_rows())
     print(f"\n[{time.monotonic() - started:4.0f} s] Done. Rollouts are in {folder / 'report.html'}\n", file=sys.stderr)
     return markdown([table])

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tqdm import tqdm
+
 from reflect_r1.errors import UserError
 from reflect_r1.protocol.questions import Question
 from reflect_r1.readers.archives import unpack_archives
@@ -32,7 +34,7 @@ class Source:
     def items(self) -> Iterator[Item]:
         ids: set[str] = set()
         for file in self.files:
-            for item in self.form.read(file, self.video_root):
+            for item in tqdm(self.form.read(file, self.video_root), f"Reading {file.name}", delay=2, leave=False):
                 if isinstance(item, Question) and self.files[1:]:
                     if item.id in ids:
                         raise UserError(

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from pydantic import ValidationError
+from tqdm import tqdm
 from xxhash import xxh3_64_hexdigest
 
 from reflect_r1.errors import UserError, describe
@@ -58,7 +59,7 @@ class TraceReader:
     def scan(self, path: Path) -> Iterator[tuple[TracePlace, Question] | LeftOut]:
         """Each trace's place and the video that it is about, or else why its line does not fit."""
         released, file = holds_released_traces(path), os.path.abspath(path)
-        for number, offset, line in placed_lines(path):
+        for number, offset, line in tqdm(placed_lines(path), f"Checking {path.name}", unit="trace", delay=5):
             place = TracePlace(path=file, line=number, offset=offset, digest=xxh3_64_hexdigest(line), released=released)
             try:
                 question = self._parse(line, place).question

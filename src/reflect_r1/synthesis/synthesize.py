@@ -7,6 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from tqdm import tqdm
+
 from reflect_r1.errors import UserError
 from reflect_r1.files import write_whole
 from reflect_r1.protocol.imports import import_named
@@ -55,7 +57,7 @@ def write_traces(questions: Sequence[Question], protocol: Protocol, job: Job, ru
         return {}
 
     failures, verdicts = Tally(), {name: list[str]() for name in protocol.stages}
-    for rollout in map(job.rollout, questions):
+    for rollout in map(job.rollout, tqdm(questions, "Filtering", delay=2)):
         if rollout.error:
             failures.add(LeftOut("failed", f"question {rollout.question.id}", rollout.error))
         for name, of_stage in verdicts.items():
@@ -70,7 +72,7 @@ def write_traces(questions: Sequence[Question], protocol: Protocol, job: Job, ru
     failures.warn("--resume asks these again")
 
     with write_whole(job.output) as file:
-        for place in places:
+        for place in tqdm(places, "Writing", delay=2):
             trace = job.rollout(questions[place])
             for name, record in trace.stages.items():
                 record.imitate = place in kept[name]

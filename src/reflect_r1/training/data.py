@@ -84,7 +84,7 @@ def trace_dataset(files: Sequence[Path], reader: TraceReader, max_misfits: float
     found: list[tuple[TracePlace, Question]] = []
     for file in files:
         misfits, before, released = Tally(), len(found), holds_released_traces(file)
-        for item in tqdm(reader.scan(file), f"Checking {file.name}", unit="trace", delay=5):
+        for item in reader.scan(file):
             if not isinstance(item, LeftOut):
                 found.append(item)
             elif not released:

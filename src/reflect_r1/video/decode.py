@@ -12,6 +12,7 @@ import av
 from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
+from tqdm import tqdm
 
 from reflect_r1.errors import VideoError
 from reflect_r1.protocol.frames import Size
@@ -62,13 +63,15 @@ def decode_video(path: str | Path, fps: float, max_frames: int, max_pixels: int)
     times = _sample_times(timeline.duration, fps, max_frames)
 
     pictures: list[bytes] = []
-    with open_video(path) as (container, stream):
+    progress = tqdm(desc=f"Decoding {Path(path).name}", total=len(times), unit="frame", delay=3, leave=False)
+    with progress, open_video(path) as (container, stream):
         # PyAV's default scaler is shared, and in a forked data-loader worker it waits for threads that are gone.
         size, scaler = None, VideoReformatter()
         for frame, until in _shown_frames(container, stream, timeline, times):
             size = size or _display_size(frame, stream, max_pixels)
             if (due := bisect_left(times, until - TOLERANCE) - len(pictures)) > 0:
                 pictures += [_to_jpeg(frame, size, scaler)] * due
+                progress.update(due)
     if size is None:
         raise VideoError(f"{path}: no frame could be decoded.")
     return DecodedVideo(tuple(times), tuple(pictures), size, timeline.duration)

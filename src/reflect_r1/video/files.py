@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
+from tqdm import tqdm
+
 from reflect_r1.errors import UserError
 from reflect_r1.files import file_digest
 
@@ -33,7 +35,7 @@ def same_videos(paths: Iterable[str]) -> dict[str, str]:
     ]
     alike = [it for it in videos if os.path.isfile(it) and os.access(it, os.R_OK) and os.path.getsize(it)]
     for measure in (os.path.getsize, _head, file_digest):  # each reads more, of fewer files
-        measured: dict[str, object] = {video: measure(video) for video in alike}
+        measured: dict[str, object] = {video: measure(video) for video in tqdm(alike, "Comparing videos", delay=2)}
         counts = Counter(measured.values())
         alike = [video for video in alike if counts[measured[video]] > 1]
     marks += [(video, measured[video]) for video in alike]

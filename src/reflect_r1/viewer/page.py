@@ -31,7 +31,7 @@ def view_run(
             shown.append(rollout)
     if not shown:
         raise UserError(f"{path}: has no rollouts{' of those steps' if summary.count else ''}.")
-    write_page(output, list(shown), str(path), summary, frames=frames)
+    write_page(output, list(shown), "/".join(path.absolute().parts[-2:]), summary, frames=frames)
     return len(shown)
 
 

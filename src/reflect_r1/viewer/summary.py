@@ -15,7 +15,7 @@ KINDS: dict[str, Callable[[Rollout], bool]] = {
     "malformed": lambda it: any(record.ending not in ("answered", "failed") for record in it.stages.values()),
     "failed": lambda it: it.error is not None,
 }
-_POINTS = 100
+_POINTS = 30  # a step has few questions, so neighbours are averaged
 
 
 @dataclass(frozen=True)
