@@ -136,6 +136,13 @@ def test_a_second_question_reuses_the_prefill_but_never_of_a_changed_video(model
     assert ask(used, "Why?")[0] == whole
 
 
+@pytest.mark.parametrize("name", ["paper", "released", "light"])
+def test_no_built_in_prompt_has_the_question_before_the_overview(name):
+    prompt = load_protocol(name).prompts.stages["intuition"]
+    before = f"{prompt.system}{prompt.user}".partition("{overview}")[0]
+    assert "{question}" not in before and "{options}" not in before
+
+
 def test_the_command_shows_stages_as_they_finish(speaking, videos, tmp_path, capsys):
     printed = {}
 

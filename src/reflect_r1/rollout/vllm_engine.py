@@ -129,7 +129,7 @@ class VLLMEngine(ModelEngine):
         metadata = {**self.backbone.video_metadata(visual), "do_sample_frames": False}
         return (pixels, metadata), xxh3_128_hexdigest(f"{digest} {metadata}".encode())
 
-    def _sampling_params(self, limit: int, grammar: TurnGrammar | None) -> Any:
+    def _sampling_params(self, limit: int, grammar: TurnGrammar | None = None) -> Any:
         from vllm import SamplingParams
         from vllm.sampling_params import StructuredOutputsParams
 

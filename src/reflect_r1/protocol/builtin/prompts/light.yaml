@@ -1,13 +1,14 @@
 # A small model copies what it is shown, so it gets a call worth copying and no schema.
+# The question stays after the overview, whose prefill the next question reuses.
 stages:
   intuition:
     opening: The frames show
     answers_in_words: true
     system: |-
-      Think inside <think></think>. Then answer inside <answer></answer>, but search first:
-      <tool_call>{"name": "seek_video_frames", "arguments": {"query": "{question}"}}</tool_call>
+      Think inside <think></think>. Then answer inside <answer></answer>.
     user: |-
       {overview}
+      Search first: <tool_call>{"name": "seek_video_frames", "arguments": {"query": "{question}"}}</tool_call>
       Question: {question}
       {options}
   verification:
