@@ -24,7 +24,7 @@ def zoom(clip: Clip, arguments: dict[str, Any]) -> ToolResult:
     time, part = arguments.get("time"), str(arguments.get("part"))
     if not isinstance(time, int | float) or not 0 <= time <= clip.duration or part not in PARTS:
         raise ToolError(f"Give a time from 0 to {clip.duration:.1f}, and a part: {', '.join(PARTS)}.")
-    frame = clip.frame(int(abs(clip.times - time).argmin()))
+    frame = clip.frame_near(time)
     return ToolResult((replace(frame, crop=PARTS[part]),))
 
 

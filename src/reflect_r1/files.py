@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
@@ -87,7 +87,15 @@ def file_digest(path: str | Path) -> bytes:
         return hashlib.file_digest(file, xxh3_128).digest()
 
 
-def refuse_input(output: Path, inputs: Iterable[str]) -> None:
+def check_outputs(outputs: Iterable[Path | None], inputs: Sequence[str | Path | None], overwrite: bool) -> None:
+    """For commands with `--overwrite`. None stands for a file that was not named."""
+    for output in filter(None, outputs):
+        refuse_input(output, filter(None, inputs))
+        if not overwrite:
+            refuse_overwrite(output, "--overwrite")
+
+
+def refuse_input(output: Path, inputs: Iterable[str | Path]) -> None:
     if output.exists() and any(os.path.exists(it) and output.samefile(it) for it in inputs):
         raise UserError(f"{output} is read by this command, so it cannot be written too. Choose another name.")
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from reflect_r1.cli.flags import SWITCH
-from reflect_r1.cli.model_flags import MODEL_HELP, add_engine_flags, describe_model, load_reflector
+from reflect_r1.cli.model_flags import MODEL_HELP, add_engine_flags, check_model, load_reflector
 from reflect_r1.cli.running import loading_libraries, progress_to_stderr
 from reflect_r1.errors import UserError
-from reflect_r1.files import refuse_input, refuse_overwrite
+from reflect_r1.files import check_outputs
 from reflect_r1.protocol.frames import time_label
 
 if TYPE_CHECKING:
@@ -48,10 +48,7 @@ def _ask(args: Namespace) -> None:
 
     if args.base_url and not args.model_name_or_path:
         raise UserError("--base_url needs --model_name_or_path: the server's name for its model.")
-    if args.html:
-        refuse_input(args.html, filter(None, (args.video, args.subtitles)))
-        if not args.overwrite:
-            refuse_overwrite(args.html, "--overwrite")
+    check_outputs([args.html], [args.video, args.subtitles], args.overwrite)
     # Before any model is downloaded.
     first = typed_question(args.video, "?" if args.question is None else args.question, args.option, args.subtitles)
     for _, fault in file_faults([first], {first.video: probe(first.video)}):
@@ -65,7 +62,7 @@ def _ask(args: Namespace) -> None:
         args.model_name_or_path = DEFAULT_MODEL
         print(f"Using {DEFAULT_MODEL}, which is small and not trained for reflection.", file=sys.stderr)
     with progress_to_stderr():
-        describe_model(args)
+        check_model(args)
         protocol = resolve_protocol(args.model_name_or_path, args.protocol, UNTRAINED_PROTOCOL, not args.base_url)
         reflector = load_reflector(args, protocol)
 

@@ -4,28 +4,18 @@ import json
 import sys
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from reflect_r1.curation import convert as converting
 from reflect_r1.errors import UserError
-from reflect_r1.files import refuse_input, refuse_overwrite
+from reflect_r1.files import check_outputs
 from reflect_r1.readers.format import format_named
 from reflect_r1.readers.questions import require_json_lines, write_questions
 from reflect_r1.readers.sources import open_source, read_source
 
 
-def _make_room(args: Namespace, outputs: Iterable[Path | None], inputs: Iterable[str]) -> None:
-    names = list(inputs)
-    for output in filter(None, outputs):
-        refuse_input(output, names)
-        if not args.overwrite:
-            refuse_overwrite(output, "--overwrite")
-
-
 def convert(args: Namespace) -> None:
-    _make_room(args, [args.output], [args.data])
+    check_outputs([args.output], [args.data], args.overwrite)
     report = converting.convert(open_source(format_named(args.format), args.data, args.video_root), args.output)
     if not report["written"]:
         print(
@@ -41,7 +31,7 @@ def split(args: Namespace) -> None:
     if not 0 < sum(shares.values()) < 1:
         raise UserError("--test and --validation must add up to more than 0 and less than 1.")
     files = {name: args.output_dir / f"{name}.jsonl" for name in ("train", "test", "validation")}
-    _make_room(args, files.values(), [args.data])
+    check_outputs(files.values(), [args.data], args.overwrite)
     questions = read_source(format_named(args.format), args.data, args.video_root, scored=False).questions
     parts = split_by_video(questions, shares, args.seed)
     for file in files.values():
@@ -53,7 +43,7 @@ def mix(args: Namespace) -> None:
     from reflect_r1.curation import mix as mixing
 
     recipe = mixing.read_recipe(args.recipe, size=args.size)
-    _make_room(args, [args.output], filter(None, [recipe.pool, *(it.data for it in recipe.sources.values())]))
+    check_outputs([args.output], [recipe.pool, *(it.data for it in recipe.sources.values())], args.overwrite)
     questions, report = mixing.mix(recipe)
     print(json.dumps({"written": write_questions(questions, args.output), **report}))
 
@@ -63,7 +53,7 @@ def check(args: Namespace) -> None:
     from reflect_r1.curation.check import check_questions, duration_summary, letter_skew
     from reflect_r1.curation.inventory import take_inventory
 
-    _make_room(args, [args.output, args.plot], args.data)
+    check_outputs([args.output, args.plot], args.data, args.overwrite)
     if args.plot and args.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UserError(f"{args.plot}: the name must end in .png, .svg or .pdf.")
     held = take_inventory(args.data, args.format, args.video_root)

@@ -3,6 +3,7 @@
 import json
 from argparse import Namespace
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -72,9 +73,7 @@ def _if_finished(args: Namespace) -> Any:
 
 
 def _job(args: Namespace, protocol: Protocol) -> Job:
-    def load() -> Any:
-        return load_reflector(args, protocol)
-
+    load = partial(load_reflector, args, protocol)
     return Job(args.output, describe_model(args), load, batch_size(args), _if_finished(args))
 
 

@@ -37,18 +37,25 @@ def batch_size(args: Namespace) -> int:
     return getattr(args, "batch_size", None) or (_SERVER_BATCH if args.base_url else _LOCAL_BATCH)
 
 
-def describe_model(args: Namespace) -> dict[str, Any]:
-    """What its replies depend on. It raises whatever can be known to be wrong without loading the weights."""
-    from reflect_r1.backbones.loading import checkpoint_identity, load_backbone
+def check_model(args: Namespace) -> None:
+    """Raise whatever can be known to be wrong without loading the weights."""
+    from reflect_r1.backbones.loading import load_backbone
     from reflect_r1.rollout.vllm_engine import require_vllm
 
-    name = args.model_name_or_path
     if args.base_url and args.use_vllm:
         raise UserError("--base_url cannot be used with --use_vllm.")
     if args.use_vllm:
         require_vllm()
     if not args.base_url:
-        load_backbone(name)  # its errors are the clearest
+        load_backbone(args.model_name_or_path)  # its errors are the clearest
+
+
+def describe_model(args: Namespace) -> dict[str, Any]:
+    """What its replies depend on, once it is checked. A local model's weights are all read, for their digest."""
+    from reflect_r1.backbones.loading import checkpoint_identity
+
+    check_model(args)
+    name = args.model_name_or_path
     return {
         "model": name if args.base_url else checkpoint_identity(name),
         "engine": "openai" if args.base_url else "vllm" if args.use_vllm else "transformers",

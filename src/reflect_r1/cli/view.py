@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from reflect_r1.cli.flags import SWITCH, within
-from reflect_r1.files import refuse_input, refuse_overwrite
+from reflect_r1.files import check_outputs
 
 
 def add_commands(commands: Any) -> None:
@@ -24,8 +24,6 @@ def add_commands(commands: Any) -> None:
 def _view(args: Namespace) -> None:
     from reflect_r1.viewer.page import view_run
 
-    refuse_input(args.output, [args.rollouts])
-    if not args.overwrite:
-        refuse_overwrite(args.output, "--overwrite")
+    check_outputs([args.output], [args.rollouts], args.overwrite)
     shown = view_run(args.rollouts, args.output, args.limit, args.step, args.frames, args.video_root)
     print(f"Wrote {shown} rollout(s) to {args.output}")

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from random import Random
 
-from reflect_r1.curation.overlap import Overlap
 from reflect_r1.errors import UserError
 from reflect_r1.protocol.questions import Question
+from reflect_r1.video.files import same_videos
 
 
 def split_by_video(questions: Sequence[Question], shares: Mapping[str, float], seed: int) -> dict[str, list[Question]]:
     """`shares` of the questions for each part but `train`, which gets the rest. Each part has at least one video."""
-    same = Overlap(questions).video
+    same = same_videos(question.video for question in questions)
     by_video: dict[str, list[Question]] = defaultdict(list)
     for question in questions:
         by_video[same[question.video]].append(question)

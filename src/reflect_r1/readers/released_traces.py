@@ -191,4 +191,4 @@ def _picture(content: bytes, clip: "Clip") -> Picture:
 def _frame_at(time: float, clip: "Clip") -> Frame:
     if time > clip.duration + _OVERRUN:
         raise VideoError(f"{clip.path}: lasts {clip.duration:.1f} s, so it has no frame at {time:g} s.")
-    return clip.frame(int(abs(clip.times - time).argmin()))
+    return clip.frame_near(time)

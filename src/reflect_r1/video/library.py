@@ -65,3 +65,7 @@ class Clip:
 
     def frame(self, index: int) -> Frame:
         return Frame(self.path, self.file_times[index], self.video.size)
+
+    def frame_near(self, time: float) -> Frame:
+        """`time` counts from `start`."""
+        return self.frame(int(np.abs(self.times - time).argmin()))

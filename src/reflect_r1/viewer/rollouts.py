@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
@@ -43,10 +43,7 @@ class Rollouts(list[Rollout]):
 
     def __getitem__(self, place: Any) -> Any:
         found = super().__getitem__(place)
-        return self._like(found) if isinstance(place, slice) else found
-
-    def _like(self, rollouts: Any) -> Self:
-        return type(self)(rollouts)
+        return type(self)(found) if isinstance(place, slice) else found
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self)} rollouts>"
