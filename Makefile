@@ -10,7 +10,7 @@ setup: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml requirements.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable '.[deepspeed,dev]'
+	$(BIN)/python -m pip install --editable '.[benchmarks,deepspeed,dev]'
 	touch $@
 
 demo: setup

@@ -73,15 +73,15 @@ def check(name: str, kernels: list[str], max_tree_tokens: int, folder: Path) -> 
 
 @lru_cache(1)  # 3B and 7B take the same pixels, which are slow to prepare
 def _group(lengths: shape.Lengths, folder: Path) -> tuple[list[Rollout], list[list[plain_recipe.Sample]]]:
-    tokenizer, protocol = shape.make_tokenizer(), shape.make_protocol(lengths)
+    tokenizer, protocol = shape.make_tokenizer(), shape.make_protocol(folder, lengths)
     backbone = Qwen25VL(qwen_processor(tokenizer), qwen_config(tokenizer, *shape.SHAPES["7B"][:2]))
-    rollouts = shape.make_group(folder, tokenizer.eos_token_id, lengths)
+    rollouts = shape.make_group(shape.make_question(folder, lengths), protocol, lengths)
     return rollouts, plain_recipe.make_samples(rollouts, protocol, backbone, FrameStore(protocol.search))
 
 
 def _make_trainer(name: str, question: Question, max_tree_tokens: int, folder: Path) -> SDGRPOTrainer:
     text, vision, lengths = shape.SHAPES[name]
-    tokenizer, protocol = shape.make_tokenizer(), shape.make_protocol(lengths)
+    tokenizer, protocol = shape.make_tokenizer(), shape.make_protocol(folder, lengths)
     args = SDGRPOConfig(
         str(folder / "run"),
         **{"beta": 0.0, "bf16": False, "optim": "sgd"},  # a second model and Adam would not fit beside 7B on one GPU

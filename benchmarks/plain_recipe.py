@@ -6,6 +6,7 @@ pictures a conversation holds. Pixels come from the model's processor, and posit
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,13 @@ from reflect_r1.protocol.records import Rollout
 from reflect_r1.protocol.stages import Protocol
 from reflect_r1.rollout.engine import Engine, Reply, TurnRequest
 from reflect_r1.video.store import FrameStore
+
+
+class HeldPictures:
+    """Stands in for the store. The usual recipe decodes a question's pictures once, and holds them for the step."""
+
+    def __init__(self, store: FrameStore) -> None:
+        self.picture = cache(store.picture)
 
 
 def model_inputs(units: Sequence[Unit], backbone: Backbone, store: FrameStore) -> dict[str, Tensor]:
@@ -143,11 +151,16 @@ class UncachedEngine(Engine):
         return replies
 
 
-def take_gradient(model: Any) -> Tensor:
-    """All gradients as one vector. They are cleared."""
+def gradient(model: Any) -> Tensor:
+    """All gradients as one vector."""
     parts = [it.grad if it.grad is not None else torch.zeros_like(it) for it in model.parameters() if it.requires_grad]
-    model.zero_grad()
     return torch.cat([part.flatten() for part in parts])
+
+
+def take_gradient(model: Any) -> Tensor:
+    taken = gradient(model)
+    model.zero_grad()
+    return taken
 
 
 def relative_error(actual: Tensor, expected: Tensor) -> float:

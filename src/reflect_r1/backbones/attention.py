@@ -11,9 +11,24 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from reflect_r1.backbones.base import Backbone
+from reflect_r1.backbones.last_layer import keep_rows, widen
 
 # Layer index, then query, key and value as `(1, heads, tokens, width)`, then the scale. Returns the query's shape.
 Attend = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
+
+
+@dataclass(frozen=True)
+class Kept:
+    """The tokens whose hidden states reach the language-model head, in that order. The last layer computes no others.
+
+    Attributes:
+        rows: The distinct ones, in order.
+        attend: The last layer's attention, which gets their queries alone.
+    """
+
+    tokens: Tensor
+    rows: Tensor
+    attend: Attend
 
 
 @dataclass(frozen=True)
@@ -23,14 +38,14 @@ class TreeCall:
     Attributes:
         attend: Replaces causal attention in the language model.
         encode: Gives `mm_encoder_outputs`. It runs inside the model's forward, where DDP and ZeRO-3 can see it.
-        keep: The tokens whose hidden states reach the language-model head; None keeps all.
+        keep: None keeps all tokens.
         idle: Stands in for `encode` when there are no pictures, and gives `zero`.
         zero: Added to the kept hidden states. ZeRO-3 hangs unless all ranks run the same modules in the same order.
     """
 
     attend: Attend
     encode: Callable[[Any], dict[str, Any]] | None = None
-    keep: Tensor | None = None
+    keep: Kept | None = None
     idle: Callable[[Any], Tensor | float] | None = None
     zero: Tensor | float = 0.0
 
@@ -63,6 +78,7 @@ def enable_tree(model: Any) -> None:
     if _encode_pictures not in inner._forward_pre_hooks.values():
         inner.register_forward_pre_hook(_encode_pictures, with_kwargs=True)
         inner.register_forward_hook(_keep_hidden_states, with_kwargs=True)
+        keep_rows(inner.get_decoder().layers[-1])
 
 
 def _encode_pictures(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -76,8 +92,8 @@ def _encode_pictures(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
 
 def _keep_hidden_states(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> Any:
     call = kwargs.get("tree")
-    if call and call.keep is not None:
-        output.last_hidden_state = output.last_hidden_state.index_select(1, call.keep) + call.zero
+    if call and call.keep:
+        output.last_hidden_state = output.last_hidden_state.index_select(1, call.keep.tokens) + call.zero
     return output
 
 
@@ -89,8 +105,11 @@ def _tree_attention(
     if kwargs.get("sliding_window") or kwargs.get("dropout"):
         raise NotImplementedError("Tree attention has no sliding window and no attention dropout.")
     # Under autocast, rotary embeddings leave queries and keys wider than values.
-    output = tree.attend(module.layer_idx, query.to(value.dtype), key.to(value.dtype), value, kwargs["scaling"])
-    return output.transpose(1, 2), None
+    layer, query, rest = module.layer_idx, query.to(value.dtype), (key.to(value.dtype), value, kwargs["scaling"])
+    if tree.keep and hasattr(module, "kept_rows"):
+        output = tree.keep.attend(layer, query.index_select(2, tree.keep.rows), *rest)
+        return widen(output.transpose(1, 2), tree.keep.rows, query.size(2)), None
+    return tree.attend(layer, query, *rest).transpose(1, 2), None
 
 
 AttentionInterface.register("tree", _tree_attention)

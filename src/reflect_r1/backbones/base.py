@@ -13,7 +13,7 @@ from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from reflect_r1.errors import UserError
 from reflect_r1.protocol.conversation import Message, Part
-from reflect_r1.protocol.frames import Overview, Tiling, Visual
+from reflect_r1.protocol.frames import Overview, Size, Tiling, Visual
 from reflect_r1.video.store import FrameStore
 
 # A token, or a picture that stands for a run of placeholder tokens. Placeholder ids alone cannot tell frames apart.
@@ -86,8 +86,11 @@ class Backbone(ABC):
         """What the family's processor expands into `show`. vLLM takes prompts in this form."""
 
     @abstractmethod
-    def pixels(self, visual: Visual, store: FrameStore) -> np.ndarray:
-        """`(height, width, 3)` of an image, or `(frames, height, width, 3)` of a video, at the model's size."""
+    def pixel_size(self, visual: Visual) -> Size:
+        """The size at which the model takes a picture."""
+
+    def pixels(self, visuals: Sequence[Visual], store: FrameStore) -> list[np.ndarray]:
+        return store.pixels([(visual, self.pixel_size(visual)) for visual in visuals])
 
     def video_metadata(self, overview: Overview) -> dict[str, Any]:
         """The `VideoMetadata` from which the processor gets our times, for a family that takes videos."""

@@ -4,6 +4,8 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from multiprocessing.pool import ThreadPool
 from statistics import fmean, median
 from string import ascii_uppercase
 from typing import Any
@@ -54,20 +56,10 @@ def check_questions(
 
 
 def _probe_all(videos: list[str], processes: int | None) -> dict[str, Probe]:
-    processes = processes or min(os.cpu_count() or 1, len(videos) // _VIDEOS_PER_PROCESS)
-    if processes <= 1:
-        return {video: probe(video, tried_duration) for video in tqdm(videos, "Checking videos", delay=2)}
-    from datasets import Dataset
-
-    rows = Dataset.from_dict({"video": videos}).map(
-        _probe_row, num_proc=processes, desc="Checking videos", new_fingerprint="probes"
-    )
-    return {row["video"]: row["fault"] or row["seconds"] for row in rows}
-
-
-def _probe_row(row: dict[str, str]) -> dict[str, Any]:
-    found = probe(row["video"], tried_duration)
-    return {"fault": found, "seconds": 0.0} if isinstance(found, str) else {"fault": "", "seconds": found}
+    # Each thread only waits for a decoder process.
+    with ThreadPool(processes or max(1, min(os.cpu_count() or 1, len(videos) // _VIDEOS_PER_PROCESS))) as pool:
+        probes = pool.imap(partial(probe, duration_of=tried_duration), videos)
+        return dict(zip(videos, tqdm(probes, "Checking videos", len(videos), delay=2), strict=True))
 
 
 def _content_faults(questions: Sequence[Question], overlap: Overlap) -> Iterator[tuple[Question, LeftOut]]:

@@ -8,7 +8,8 @@ from reflect_r1.errors import UserError, VideoError
 from reflect_r1.protocol.questions import Question
 from reflect_r1.readers.items import LeftOut
 from reflect_r1.readers.subtitles import read_subtitles
-from reflect_r1.video.decode import read_timeline, stated_duration
+from reflect_r1.video.container import stated_duration
+from reflect_r1.video.decode import tried_duration
 
 Probe = float | str  # a video's seconds, or why it cannot be read
 
@@ -33,7 +34,7 @@ def file_faults(questions: Sequence[Question], probes: Mapping[str, Probe]) -> I
 
     @cache
     def measured(video: str) -> Probe:
-        return probe(video, lambda it: read_timeline(it).duration)
+        return probe(video, tried_duration)
 
     for question in questions:
         where, found = f"question {question.id}", probes[question.video]

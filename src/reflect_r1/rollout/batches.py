@@ -41,7 +41,10 @@ def roll_out_in_batches(
     done = total - sum(map(len, batches))
     try:
         with tqdm(desc="Answering", unit="question", total=total, initial=done, disable=rank() > 0) as progress:
-            for batch, following in pairwise([*batches, []]):
+            decoded = library.store.reading_ahead(
+                [it.video for it in batch if protocol.uses_video] for batch in batches
+            )
+            for (batch, following), _ in zip(pairwise([*batches, []]), decoded, strict=True):
                 # Seeded by the batch, so that neither resuming nor the number of ranks changes what is sampled.
                 engine.use(replace(sampling, seed=random.Random(f"{sampling.seed}/{batch[0].id}").getrandbits(31)))
                 rollouts = _answer(batch, protocol, engine, library, aids)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from reflect_r1.backbones.attention import TreeCall, tree_inputs
+from reflect_r1.backbones.attention import Kept, TreeCall, tree_inputs
 from reflect_r1.backbones.base import Unit
 from reflect_r1.backbones.kernels import BranchAttention
 from reflect_r1.backbones.tree import Node, PrefixTree
@@ -100,7 +100,14 @@ class PrefixCache:
             self._features.update(zip(new, self.vision.features(model, new), strict=True))
             return self.backbone.encoder_outputs(growth.visuals, [self._features[it] for it in growth.visuals])
 
-        self._run(growth.token_ids, growth.positions(self.backbone), TreeCall(attend, encode, keep=slots[:0]))
+        def store(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+            self._store(layer, slots, key, value)
+            return query
+
+        # Nothing is predicted here. One row is kept all the same, since quantised layers may refuse an empty input.
+        first = slots.new_zeros(1)
+        call = TreeCall(attend, encode, Kept(first[:0], first, store))
+        self._run(growth.token_ids, growth.positions(self.backbone), call)
 
     def _run(self, token_ids: list[int], positions: Tensor, call: TreeCall) -> Tensor:
         return self.model(**tree_inputs(self.backbone, token_ids, positions, call, self.model.device)).logits[0]

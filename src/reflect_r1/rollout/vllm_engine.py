@@ -123,7 +123,7 @@ class VLLMEngine(ModelEngine):
 
     def _load(self, visual: Visual) -> tuple[Any, str]:
         """The picture as vLLM takes it, and an id that changes exactly when it does. vLLM's caches go by that id."""
-        pixels, digest = self.backbone.pixels(visual, self.store), self.store.digest(visual)
+        (pixels,), digest = self.backbone.pixels([visual], self.store), self.store.digest(visual)
         if not isinstance(visual, Overview):
             return pixels, digest
         metadata = {**self.backbone.video_metadata(visual), "do_sample_frames": False}

@@ -36,6 +36,7 @@ class TreeSettings:
         None, "A checkpoint, or with no value the output folder's newest whole one.", nargs="?", const="true"
     )
     lr_scheduler_type: str = _setting("cosine", "The learning rate's schedule.")
+    dataloader_num_workers: int | None = _setting(None, "They decode videos ahead. The default is 4, or 0 on a CPU.")
     ddp_timeout: int = _setting(7200, "Seconds to wait for a rank, which may be decoding long videos or evaluating.")
 
     def _settle(self: Any) -> None:
@@ -48,6 +49,8 @@ class TreeSettings:
             self.use_cpu = True  # or several processes would not join
             self.bf16 = bool(self.bf16)  # TRL's default is an error, or very slow, on a CPU
             self.dataloader_pin_memory = False
+        if self.dataloader_num_workers is None:
+            self.dataloader_num_workers = 0 if self.use_cpu else 4
         if self.eval_strategy == "no" and (self.eval_steps or self.eval_dataset):
             self.eval_strategy = "steps" if self.eval_steps else "epoch"
         self.remove_unused_columns = False
@@ -82,6 +85,7 @@ class SDGRPOConfig(TreeSettings, GRPOConfig):
     phase: str = _setting("full_chain", "warmup (the paper's Stage I) or full_chain (Stage II).")
     advantage_scope: str = _setting("stage", "stage (Eq. 6), or global to pool the rewards of all stages.")
     beta: float | None = _setting(None, "One KL weight for all stages. By default each has the protocol's own.")
+    rollout_batch_size: int = _setting(16, "Micro-batches of one generation are sampled together, up to this many.")
     save_rollouts: bool = _setting(True, "Write every rollout to rollouts.jsonl in the output folder.")
     log_rollouts_steps: int = _setting(50, "How often W&B gets the charts by stage, and one group with its frames.")
     dataset_samples: list[int] | None = _setting(None, "How many questions to draw from each file. The default is all.")

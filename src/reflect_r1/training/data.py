@@ -2,7 +2,6 @@
 
 import random
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from datasets import Dataset
 from pydantic import TypeAdapter
 from tqdm import tqdm
 
-from reflect_r1.errors import UserError, VideoError
+from reflect_r1.errors import UserError
 from reflect_r1.protocol.questions import Question
 from reflect_r1.ranks import gather, my_share
 from reflect_r1.readers.items import LeftOut, Tally
@@ -121,6 +120,5 @@ class QuestionCollator:
     def __call__(self, rows: list[dict[str, str]]) -> list[Question]:
         questions = [_QUESTION.validate_json(row["question"]) for row in rows]
         for video in {question.video for question in questions}:
-            with suppress(VideoError):  # the rollout loop reports and counts it
-                self.store.open(video)
+            self.store.prepare(video)
         return questions

@@ -103,7 +103,7 @@ class SDGRPOTrainer(TreeTrainerMixin, GRPOTrainer):
 
     def _run_settings(self) -> dict[str, Any]:
         names = ("phase", "num_generations", "steps_per_generation", "num_iterations", "shuffle_dataset")
-        return super()._run_settings() | {name: getattr(self.args, name) for name in names}
+        return super()._run_settings() | {name: getattr(self.args, name) for name in (*names, "rollout_batch_size")}
 
     def _progress(self) -> dict[str, int]:
         return {"micro_step": self._step, "rollout_bytes": self._rollout_log.size}
@@ -146,7 +146,17 @@ class SDGRPOTrainer(TreeTrainerMixin, GRPOTrainer):
         # What the loop spends outside the engine goes on opening videos and searching them.
         with self.timer.part("generation"), self._engine(sampling) as engine, self.timer.part("search"):
             timed = TimedEngine(engine, self.timer)
-            return [roll_out(part, self.protocol, timed, self.library, self.num_generations) for part in asked]
+            # A step of decoding costs about the same for any number of rows, so micro-batches take theirs together.
+            questions, size = [question for part in asked for question in part], self.args.per_device_train_batch_size
+            together = max(size, self.args.rollout_batch_size) // self.num_generations
+            rollouts = [
+                rollout
+                for first in range(0, len(questions), together)
+                for rollout in roll_out(
+                    questions[first : first + together], self.protocol, timed, self.library, self.num_generations
+                )
+            ]
+        return [rollouts[first : first + size] for first in range(0, len(rollouts), size)]
 
     @contextmanager
     def _engine(self, sampling: Sampling) -> Iterator[Engine]:

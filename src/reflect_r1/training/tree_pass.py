@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from reflect_r1.backbones.attention import TreeCall, tree_inputs
+from reflect_r1.backbones.attention import Kept, TreeCall, tree_inputs
 from reflect_r1.backbones.base import Backbone, Tokens
-from reflect_r1.backbones.kernels import KERNELS
+from reflect_r1.backbones.kernels import KERNELS, BranchAttention
+from reflect_r1.backbones.last_layer import kept_branches
 from reflect_r1.backbones.tree import Growth, PrefixTree
 from reflect_r1.backbones.vision import VisionEncoder
 
@@ -33,12 +35,11 @@ class TreePass:
         def encode(model: Any) -> dict[str, Any]:
             return backbone.encoder_outputs(visuals, vision.features(model, visuals))
 
-        call = TreeCall(
-            KERNELS[kernel](self.growth.branches, device),
-            encode if visuals else None,
-            keep=torch.tensor(self.slots or [0], device=device),
-            idle=vision.idle_call,
-        )
+        slots, branches = self.slots or [0], self.growth.branches
+        rows = np.unique(slots)
+        attend_kept = BranchAttention(kept_branches(branches, rows), device)
+        keep = Kept(torch.tensor(slots, device=device), torch.tensor(rows, device=device), attend_kept)
+        call = TreeCall(KERNELS[kernel](branches, device), encode if visuals else None, keep, vision.idle_call)
         inputs = tree_inputs(backbone, self.growth.token_ids, self.growth.positions(backbone), call, device)
         return {**inputs, "shift_labels": torch.tensor([self.labels or [_NO_LABEL]], device=device)}
 

@@ -116,8 +116,11 @@ class TreeTrainerMixin(ResumingMixin):
         with unwrap_model_for_generation(
             self.model_wrapped, self.accelerator, gradient_checkpointing_kwargs=checkpointing
         ) as model:
-            yield TransformersEngine(model.eval(), self.vision, sampling)
+            yield self._make_engine(model.eval(), sampling)
             model.train(was_training)
+
+    def _make_engine(self, model: Any, sampling: Sampling) -> Engine:
+        return TransformersEngine(model, self.vision, sampling)
 
     def evaluate(
         self, eval_dataset: QuestionSource | None = None, ignore_keys: Any = None, metric_key_prefix: str = "eval"

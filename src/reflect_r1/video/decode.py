@@ -1,26 +1,31 @@
 """Decode a video once, into the pictures that a player would show at evenly spaced times."""
 
 import math
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from io import BytesIO
+from itertools import chain, islice
 from pathlib import Path
+from queue import SimpleQueue
 
 import av
-from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
-from tqdm import tqdm
 
 from reflect_r1.errors import VideoError
 from reflect_r1.protocol.frames import Size
+from reflect_r1.video.container import TOLERANCE, Clock, Timeline, open_video, read_timeline, stated_shape
+from reflect_r1.video.isolation import alive, isolated
+from reflect_r1.video.pixels import Look
 
-# Many containers round timestamps to the millisecond, so a frame may say that it starts half of one late.
-TOLERANCE = 6e-4
-# These store only decoding times. The display times that FFmpeg makes up for them are out of order with B-frames.
-_NO_DISPLAY_TIMES = ("avi", "asf")
+# Their decoders say so when they cannot begin at a frame that the container calls a key frame.
+_SEGMENTED_CODECS = frozenset(("h264", "hevc", "vp8", "vp9", "av1"))
+_THREADS = min(4, os.cpu_count() or 1)  # each holds a decoder's reference frames
+_LONGEST_SEGMENT = 2000  # frames, whose packets wait in memory
 
 
 @dataclass(frozen=True)
@@ -28,85 +33,56 @@ class DecodedVideo:
     """`pictures[i]` is a JPEG of what is on screen at `times[i]`."""
 
     times: tuple[float, ...]
-    pictures: tuple[bytes, ...]
+    pictures: tuple[bytes | memoryview, ...]
     size: Size
     duration: float
 
 
-@dataclass(frozen=True)
-class Timeline:
-    """When each frame starts. Unless `stamped`, frames do not know their own times and are matched by order."""
+@dataclass
+class _Segment:
+    """The packets from a key frame up to `stop`, which is after the last that holds a `wanted` frame."""
 
-    starts: list[float]
-    duration: float
-    stamped: bool
-
-
-@contextmanager
-def open_video(path: str | Path) -> Iterator[tuple[InputContainer, VideoStream]]:
-    """Open a file at its main video stream. FFmpeg's errors become a `VideoError` that names the file."""
-    try:
-        # Neither a name with a colon nor a playlist may reach the network.
-        with av.open(f"file:{Path(path).absolute()}", options={"protocol_whitelist": "file"}) as container:
-            moving = [it for it in container.streams.video if not it.disposition & av.stream.Disposition.attached_pic]
-            if not moving:
-                raise VideoError(f"{path}: has no video stream.")
-            best = container.streams.best("video")
-            yield container, next((stream for stream in moving if stream is best), moving[0])
-    except av.FFmpegError as error:
-        raise VideoError(f"{path}: cannot be read as a video ({error.strerror}).") from error
+    first: int
+    stop: int
+    wanted: list[float]
 
 
+@isolated
 def decode_video(path: str | Path, fps: float, max_frames: int, max_pixels: int) -> DecodedVideo:
     """Sample at `fps`, or more slowly if that would give over `max_frames`."""
     timeline = read_timeline(path)
     times = _sample_times(timeline.duration, fps, max_frames)
+    shown = [timeline.starts[max(0, bisect_right(timeline.starts, time + TOLERANCE) - 1)] for time in times]
+    decoding = _Decoding(path, timeline, set(shown), first_look(path, max_pixels))
+    if not decoding.in_segments():
+        decoding.from_the_start()
+    return DecodedVideo(
+        tuple(times), tuple(map(decoding.pictures.__getitem__, shown)), decoding.look.size, timeline.duration
+    )
 
-    pictures: list[bytes] = []
-    progress = tqdm(desc=f"Decoding {Path(path).name}", total=len(times), unit="frame", delay=3, leave=False)
-    with progress, open_video(path) as (container, stream):
-        # PyAV's default scaler is shared, and in a forked data-loader worker it waits for threads that are gone.
-        size, scaler = None, VideoReformatter()
-        for frame, until in _shown_frames(container, stream, timeline, times):
-            size = size or _display_size(frame, stream, max_pixels)
-            if (due := bisect_left(times, until - TOLERANCE) - len(pictures)) > 0:
-                pictures += [_to_jpeg(frame, size, scaler)] * due
-                progress.update(due)
-    if size is None:
-        raise VideoError(f"{path}: no frame could be decoded.")
-    return DecodedVideo(tuple(times), tuple(pictures), size, timeline.duration)
+
+@isolated
+def tried_duration(path: str | Path) -> float:
+    """The true duration of a video whose packets can all be read, and whose first frame can be decoded."""
+    duration = read_timeline(path).duration
+    first_look(path, max_pixels=1)
+    return duration
 
 
 def sampled_shape(path: str | Path, fps: float, max_frames: int, max_pixels: int) -> tuple[int, int]:
     """About how many pictures `decode_video` would give, and of how many pixels. It trusts the header."""
+    seconds, pixels = stated_shape(path)
+    return len(_sample_times(seconds, fps, max_frames)), min(max_pixels, pixels)
+
+
+def first_look(path: str | Path, max_pixels: int) -> Look:
     with open_video(path) as (container, stream):
-        frames = len(_sample_times(_stated_duration(path, container, stream), fps, max_frames))
-        return frames, min(max_pixels, stream.width * stream.height)
-
-
-def stated_duration(path: str | Path) -> float:
-    """What the header says, if it says anything."""
-    with open_video(path) as (container, stream):
-        return _stated_duration(path, container, stream)
-
-
-def _stated_duration(path: str | Path, container: InputContainer, stream: VideoStream) -> float:
-    if stream.duration and stream.time_base:
-        return float(stream.duration * stream.time_base)
-    return container.duration / av.time_base if container.duration else read_timeline(path).duration
-
-
-def tried_duration(path: str | Path) -> float:
-    """The true duration of a video whose packets can all be read, and whose first frame can be decoded."""
-    duration = read_timeline(path).duration
-    with open_video(path) as (container, stream):
-        if next(container.decode(stream), None) is None:
-            raise VideoError(f"{path}: no frame could be decoded.")
-        # An index of more frames than the file holds, unlike a wrong duration, is a sure sign.
-        size = Path(path).stat().st_size
-        if any(entry.pos + entry.size > size for entry in stream.index_entries[-1:]):
-            raise VideoError(f"{path}: is cut off after {duration:.1f} s.")
-    return duration
+        for packet in container.demux(stream):
+            alive()
+            with suppress(av.InvalidDataError):  # a recording may begin between two key frames
+                for frame in packet.decode():
+                    return Look.of(frame, stream, max_pixels)
+    raise VideoError(f"{path}: no frame could be decoded.")
 
 
 def _sample_times(duration: float, fps: float, max_frames: int) -> list[float]:
@@ -114,62 +90,101 @@ def _sample_times(duration: float, fps: float, max_frames: int) -> list[float]:
     return [round(index * step, 3) for index in range(max(1, math.ceil((duration - TOLERANCE) / step)))]
 
 
-def stream_seconds(timestamp: int, stream: VideoStream) -> float:
-    return float((timestamp - (stream.start_time or 0)) * (stream.time_base or 0))
+def _plan_segments(timeline: Timeline, wanted: set[float]) -> list[_Segment]:
+    """What lies between them is never decoded."""
+    segments: list[_Segment] = []
+    for place, (start, key) in enumerate(timeline.coded):
+        if key or not segments:
+            segments.append(_Segment(place, place, []))
+        if start in wanted:
+            # A frame that is shown before its key frame is built from the frames before that too.
+            while len(segments) > 1 and start < timeline.coded[segments[-1].first].start:
+                joined = segments.pop()
+                segments[-1].wanted += joined.wanted
+            segments[-1].stop = place + 1
+            segments[-1].wanted.append(start)
+    return [segment for segment in segments if segment.wanted]
 
 
-def read_timeline(path: str | Path) -> Timeline:
-    """Read from the packets, because headers lie. Nothing is decoded."""
-    with open_video(path) as (container, stream):
-        stamped = container.format.name not in _NO_DISPLAY_TIMES
-        packets = [(it.pts if stamped else it.dts, it.duration or 0) for it in container.demux(stream) if it.size]
-        if not packets:
-            raise VideoError(f"{path}: has no frames.")
-        usual = 1 / float(stream.guessed_rate or 25)
-        timed = sorted((stream_seconds(stamp, stream), length) for stamp, length in packets if stamp is not None)
-        if len(timed) < len(packets):
-            return Timeline([index * usual for index in range(len(packets))], len(packets) * usual, stamped=False)
-        last_start, last_length = timed[-1]
-        duration = last_start + (float(last_length * (stream.time_base or 0)) or usual)
-        return Timeline([start for start, _ in timed], duration, stamped)
+class _Decoding:
+    """Fills `pictures` with a JPEG for each of the `wanted` starts."""
 
+    def __init__(self, path: str | Path, timeline: Timeline, wanted: set[float], look: Look) -> None:
+        self.path, self.timeline, self.wanted, self.look = path, timeline, wanted, look
+        self.pictures: dict[float, bytes] = {}
 
-def _shown_frames(
-    container: InputContainer, stream: VideoStream, timeline: Timeline, times: list[float]
-) -> Iterator[tuple[av.VideoFrame, float]]:
-    """Each decoded frame, with the time at which the next one replaces it."""
-    starts = timeline.starts
-    wanted = {starts[max(0, bisect_right(starts, time + TOLERANCE) - 1)] for time in times}
-    stream.thread_type = "AUTO"
-    shown, count = None, 0
-    for packet in container.demux(stream):
-        # A frame that is not sampled, and that no other frame is built from, need not be decoded.
-        unwanted = timeline.stamped and packet.pts is not None and stream_seconds(packet.pts, stream) not in wanted
-        stream.codec_context.skip_frame = "NONREF" if unwanted else "DEFAULT"
-        for frame in packet.decode():
-            if shown is not None:
-                stamp = frame.pts if timeline.stamped else None
-                yield shown, starts[min(count, len(starts) - 1)] if stamp is None else stream_seconds(stamp, stream)
-            shown, count = frame, count + 1
-    if shown is not None:
-        yield shown, math.inf
+    def from_the_start(self) -> None:
+        """A frame that the decoder does not give is stood in for by the one on screen."""
+        due, shown, scaler = deque(sorted(self.wanted)), None, VideoReformatter()
+        with open_video(self.path) as (container, stream):
+            stream.thread_type = "AUTO"
+            for start, frame in chain(self._frames(stream, container.demux(stream)), [(math.inf, None)]):
+                while shown is not None and due and due[0] < start:
+                    self.pictures[due.popleft()] = self.look.jpeg(shown, scaler)
+                shown = frame
+        if due:
+            raise VideoError(f"{self.path}: no frame could be decoded.")
 
+    def in_segments(self) -> bool:
+        """Threads decode apart, which keeps them far busier than FFmpeg's own. False unless every frame came out."""
+        segments = _plan_segments(self.timeline, self.wanted)
+        if len(segments) < 2 * _THREADS or max(it.stop - it.first for it in segments) > _LONGEST_SEGMENT:
+            return False
+        with ExitStack() as stack:
+            container, stream = stack.enter_context(open_video(self.path))
+            if stream.codec_context.codec.canonical_name not in _SEGMENTED_CODECS:
+                return False
+            decoders = SimpleQueue[tuple[VideoStream, VideoReformatter]]()
+            for _ in range(_THREADS):
+                _, decoder = stack.enter_context(open_video(self.path))
+                decoder.codec_context.thread_count = 1
+                decoders.put((decoder, VideoReformatter()))
+            pool, running = stack.enter_context(ThreadPoolExecutor(_THREADS)), deque[Future[bool]]()
+            packets, read = (it for it in container.demux(stream) if it.size), 0
+            for segment in segments:
+                own, read = list(islice(packets, segment.first - read, segment.stop - read)), segment.stop
+                running.append(pool.submit(self._decode_segment, decoders, own, set(segment.wanted)))
+                if len(running) > 2 * _THREADS and not running.popleft().result():
+                    return False
+            return all(it.result() for it in running)
 
-def _display_size(frame: av.VideoFrame, stream: VideoStream, max_pixels: int) -> Size:
-    width, height = frame.width * float(stream.sample_aspect_ratio or 1), float(frame.height)
-    if frame.rotation % 180 == 90:
-        width, height = height, width
-    return fit_within(width, height, max_pixels)
+    def _decode_segment(
+        self, decoders: SimpleQueue[tuple[VideoStream, VideoReformatter]], packets: list[av.Packet], due: set[float]
+    ) -> bool:
+        stream, scaler = decoders.get()
+        try:
+            for place, (start, frame) in enumerate(self._frames(stream, [*packets, None])):
+                if frame.is_corrupt or not (place or frame.key_frame):
+                    return False
+                if start in due:
+                    self.pictures[start] = self.look.jpeg(frame, scaler)
+                    due.remove(start)
+            return not due
+        except VideoError:
+            return False
+        finally:
+            stream.codec_context.flush_buffers()
+            decoders.put((stream, scaler))
 
-
-def fit_within(width: float, height: float, max_pixels: int) -> Size:
-    scale = min(1.0, math.sqrt(max_pixels / (width * height)))
-    return max(1, int(width * scale)), max(1, int(height * scale))
-
-
-def _to_jpeg(frame: av.VideoFrame, size: Size, scaler: VideoReformatter) -> bytes:
-    width, height = size[::-1] if frame.rotation % 180 == 90 else size
-    picture = scaler.reformat(frame, width, height, "rgb24", interpolation="BICUBIC").to_image()
-    buffer = BytesIO()
-    picture.rotate(frame.rotation, expand=True).save(buffer, "JPEG", quality=90)
-    return buffer.getvalue()
+    def _frames(
+        self, stream: VideoStream, packets: Iterable[av.Packet | None]
+    ) -> Iterator[tuple[float, av.VideoFrame]]:
+        """Each decoded frame, after its start."""
+        starts, stamped, clock, count = self.timeline.starts, self.timeline.stamped, Clock(stream), 0
+        for packet in packets:
+            alive((len(self.pictures), len(self.wanted)))
+            # A frame that is not sampled, and that no other frame is built from, need not be decoded.
+            stamp = packet.pts if stamped and packet is not None else None
+            unwanted = stamp is not None and clock.seconds(stamp) not in self.wanted
+            stream.codec_context.skip_frame = "NONREF" if unwanted else "DEFAULT"
+            try:
+                frames = stream.codec_context.decode(packet)
+            except av.InvalidDataError as error:
+                if not count:  # as in `first_look`
+                    continue
+                where = "" if stamp is None else f" near {clock.seconds(stamp):.1f} s"
+                raise VideoError(f"{self.path}: is damaged{where} ({error.strerror}).") from error
+            for frame in frames:
+                stamp = frame.pts if stamped else None
+                yield starts[min(count, len(starts) - 1)] if stamp is None else clock.seconds(stamp), frame
+                count += 1

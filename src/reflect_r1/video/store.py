@@ -1,10 +1,17 @@
 """The frame store: each video is decoded once, and kept as JPEGs under its content and the sampling settings."""
 
+import os
 from base64 import b64encode
 from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from io import BytesIO
+from itertools import pairwise
+from multiprocessing.pool import AsyncResult, ThreadPool
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +19,19 @@ import numpy as np
 from PIL import Image
 from xxhash import xxh3_128_hexdigest
 
-from reflect_r1.errors import VideoError
+from reflect_r1.errors import UserError, VideoError
 from reflect_r1.files import file_digest
-from reflect_r1.protocol.frames import Frame, Picture, Size, Tiling, Visual
+from reflect_r1.protocol.frames import Frame, Overview, Picture, Size, Tiling, Visual
 from reflect_r1.protocol.stages import SearchSettings
 from reflect_r1.video.cache import ArrayCache
-from reflect_r1.video.decode import DecodedVideo, decode_video, fit_within
+from reflect_r1.video.container import file_status
+from reflect_r1.video.decode import DecodedVideo, decode_video
+from reflect_r1.video.pixels import fit_within
 
-_VERSION = 1  # raise it whenever decoding gives other pictures
-_VIDEOS_IN_MEMORY = 16
+_VERSION = 2  # raise it whenever decoding gives other pictures
+_OPEN_VIDEOS = 8  # the pages of theirs that were read stay in memory
+_THREADS = min(8, os.cpu_count() or 1)
+_PIXELS_FOR_THREADS = 10**6  # fewer do not repay starting them
 
 
 @dataclass(frozen=True)
@@ -38,38 +49,78 @@ class StoredVideo(DecodedVideo):
     def picture(self, index: int) -> Image.Image:
         return Image.open(BytesIO(self.pictures[index]))
 
+    def render(self, frame: Frame, size: Size) -> Image.Image:
+        picture = self.picture(self.index_at(frame.time))
+        if not frame.crop:
+            picture.draft(None, size)  # a JPEG can be decoded at a half, a quarter or an eighth of its size
+        (left, top, right, bottom), (width, height) = frame.crop or (0, 0, 1, 1), picture.size
+        return picture.resize(
+            size, Image.Resampling.BICUBIC, (left * width, top * height, right * width, bottom * height)
+        )
+
 
 class FrameStore:
     def __init__(self, settings: SearchSettings) -> None:
         self.settings = settings
         self.max_pixels = settings.max_frame_tokens * Tiling().pixels ** 2
         self.cache = ArrayCache()
-        self._open_version = lru_cache(_VIDEOS_IN_MEMORY)(self._load)
+        self._open_version = lru_cache(_OPEN_VIDEOS)(self._load)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Data-loader workers open the store for themselves.
         return FrameStore, (self.settings,)
 
     def open(self, path: str) -> StoredVideo:
-        try:
-            stat = Path(path).stat()
-            return self._open_version(path, f"{stat.st_ino}/{stat.st_size}/{stat.st_mtime_ns}/{stat.st_ctime_ns}")
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError) as error:
-            raise VideoError(f"{error.filename}: {error.strerror}.") from error
+        video = self._open_version(path, _version(path))
+        if isinstance(video, str):
+            raise VideoError(video)
+        return video
+
+    def prepare(self, path: str) -> None:
+        """Decode a video now. Any fault is left for whoever opens it."""
+        with suppress(UserError):
+            self.open(path)
+
+    def reading_ahead(self, batches: Iterable[Iterable[str]]) -> Iterator[None]:
+        """Yields once for each batch of videos, when they are decoded. The next batch is decoded meanwhile."""
+        # Unlike an executor's threads, these do not hold up an exit.
+        with ThreadPool(2) as pool:
+            pending, running = deque[list[AsyncResult[None]]](), dict[str, AsyncResult[None]]()
+            for paths in [*batches, ()]:
+                running = {it: running.get(it) or pool.apply_async(self.prepare, (it,)) for it in dict.fromkeys(paths)}
+                pending.append(list(running.values()))
+                if len(pending) > 1:
+                    for result in pending.popleft():
+                        result.get()
+                    yield
 
     def fit(self, size: Size) -> Size:
         return fit_within(*size, self.max_pixels)
 
     def picture(self, frame: Frame, size: Size | None = None) -> Image.Image:
-        """The pixels of a frame, at its own size or at the one that a model needs."""
-        if isinstance(frame, Picture):
-            return Image.open(BytesIO(frame.content)).convert("RGB").resize(size or frame.size)
-        video = self.open(frame.video)
-        box = None
-        if frame.crop:
-            (left, top, right, bottom), (width, height) = frame.crop, video.size
-            box = (left * width, top * height, right * width, bottom * height)
-        return video.picture(video.index_at(frame.time)).resize(size or frame.size, Image.Resampling.BICUBIC, box)
+        """A frame, at its own size or at another."""
+        return _render(None if isinstance(frame, Picture) else self.open(frame.video), frame, size or frame.size)
+
+    def pixels(self, wanted: Sequence[tuple[Visual, Size]]) -> list[np.ndarray]:
+        """For a model: `(height, width, 3)` of each frame, or `(frames, height, width, 3)` of each overview."""
+        arrays, jobs = [], []
+        for visual, size in wanted:
+            video = None if isinstance(visual, Picture) else self._last_seen(visual.video)
+            frames = visual.frames if isinstance(visual, Overview) else [visual]
+            array = np.empty((len(frames), size[1], size[0], 3), np.uint8)
+            arrays.append(array if isinstance(visual, Overview) else array[0])
+            jobs += [(place, video, frame, size) for place, frame in zip(array, frames, strict=True)]
+
+        def fill(share: Sequence[tuple[np.ndarray, StoredVideo | None, Frame, Size]]) -> None:
+            for place, video, frame, size in share:
+                place[:] = _render(video, frame, size)
+
+        if sum(array.size for array in arrays) < 3 * _PIXELS_FOR_THREADS:
+            fill(jobs)
+        else:
+            with ThreadPoolExecutor(_THREADS) as pool:
+                list(pool.map(fill, [jobs[first::_THREADS] for first in range(_THREADS)]))
+        return arrays
 
     def data_url(self, frame: Frame) -> str:
         buffer = BytesIO()
@@ -80,35 +131,81 @@ class FrameStore:
         """Equal for frames, or for overviews, with the same pixels."""
         if isinstance(visual, Picture):
             return xxh3_128_hexdigest(visual.content + str(visual.size).encode())
-        video = self.open(visual.video)
+        video = self._last_seen(visual.video)
         frames = [visual] if isinstance(visual, Frame) else visual.frames
         names = [f"{video.digests[video.index_at(it.time)]}/{it.size}/{it.crop}" for it in frames]
         return xxh3_128_hexdigest(" ".join([type(visual).__name__, *names]).encode())
 
-    def _load(self, path: str, file_version: str) -> StoredVideo:
-        fps, max_frames, max_pixels = self.settings.fps, self.settings.max_candidates, self.max_pixels
-        key = f"frames/{_VERSION}/{self._content_digest(path, file_version)}/{fps}/{max_frames}/{max_pixels}"
-        if entry := self.cache.get(key):
-            pictures = tuple(part.tobytes() for part in np.split(entry["jpegs"], entry["ends"][:-1]))
-            width, height = entry["size"].tolist()
-            return StoredVideo(tuple(entry["times"].tolist()), pictures, (width, height), entry["duration"].item(), key)
+    def _last_seen(self, path: str) -> StoredVideo:
+        """A step that began with a video ends with its stored frames, even if the file has gone since."""
+        try:
+            return self.open(path)
+        except VideoError:
+            content = bytes(self.cache.map_bytes(f"last/{_uri(path)}")).decode()
+            if video := self._stored(self._key(content)):
+                return video
+            raise
 
-        video = decode_video(path, fps, max_frames, max_pixels)
+    def _key(self, content: str) -> str:
+        return f"frames/{_VERSION}/{content}/{self.settings.fps}/{self.settings.max_candidates}/{self.max_pixels}"
+
+    def _load(self, path: str, file_version: str) -> StoredVideo | str:
+        """The video, or why it cannot be read, so that a time-out is not waited for twice."""
+        try:
+            content = self._content_digest(path, file_version)
+            video = self._stored(self._key(content)) or self._decode(path, file_version, self._key(content))
+        except VideoError as error:
+            return str(error)
+        if self.cache.map_bytes(last := f"last/{_uri(path)}") != content.encode():
+            self.cache.put_bytes(last, content.encode())
+        return video
+
+    def _stored(self, key: str) -> StoredVideo | None:
+        entry, jpegs = self.cache.get(key), self.cache.map_bytes(f"{key}/jpegs")
+        if not entry or len(jpegs) != entry["ends"][-1]:
+            return None
+        pictures = tuple(jpegs[start:end] for start, end in pairwise([0, *entry["ends"].tolist()]))
+        width, height = entry["size"].tolist()
+        return StoredVideo(tuple(entry["times"].tolist()), pictures, (width, height), entry["duration"].item(), key)
+
+    def _decode(self, path: str, file_version: str, key: str) -> StoredVideo:
+        video = decode_video(path, self.settings.fps, self.settings.max_candidates, self.max_pixels)
+        if _version(path) != file_version:
+            raise VideoError(f"{path}: changed while it was being read.")
+        self.cache.put_bytes(f"{key}/jpegs", b"".join(video.pictures))
         self.cache.put(
             key,
-            jpegs=np.frombuffer(b"".join(video.pictures), np.uint8),
             ends=np.cumsum([len(picture) for picture in video.pictures]),
             times=np.array(video.times),
             size=np.array(video.size),
             duration=np.array([video.duration]),
         )
-        return StoredVideo(video.times, video.pictures, video.size, video.duration, key)
+        return self._stored(key) or StoredVideo(video.times, video.pictures, video.size, video.duration, key)
 
     def _content_digest(self, path: str, file_version: str) -> str:
         """Hash the whole file, once for each time that it changes."""
-        key = f"digest/{Path(path).resolve().as_uri()}/{file_version}"
+        key = f"digest/{_uri(path)}/{file_version}"
         if entry := self.cache.get(key):
             return entry["digest"].tobytes().hex()
-        digest = file_digest(path)
+        try:
+            digest = file_digest(path)
+        except OSError as error:
+            raise VideoError(f"{path}: {error.strerror}.") from error
         self.cache.put(key, digest=np.frombuffer(digest, np.uint8))
         return digest.hex()
+
+
+def _version(path: str) -> str:
+    stat = file_status(path)
+    return f"{stat.st_ino}/{stat.st_size}/{stat.st_mtime_ns}/{stat.st_ctime_ns}"
+
+
+def _uri(path: str) -> str:
+    return Path(os.path.abspath(path)).as_uri()
+
+
+def _render(video: StoredVideo | None, frame: Frame, size: Size) -> Image.Image:
+    if video:
+        return video.render(frame, size)
+    assert isinstance(frame, Picture)
+    return Image.open(BytesIO(frame.content)).convert("RGB").resize(size)

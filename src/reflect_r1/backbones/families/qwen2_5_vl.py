@@ -7,8 +7,9 @@ import numpy as np
 import torch
 
 from reflect_r1.backbones.base import Backbone, Piece
+from reflect_r1.backbones.qwen_tower import speed_up
 from reflect_r1.protocol.conversation import Message
-from reflect_r1.protocol.frames import Frame, Overview, Tiling, Visual
+from reflect_r1.protocol.frames import Frame, Overview, Size, Tiling, Visual
 from reflect_r1.video.store import FrameStore
 
 
@@ -42,10 +43,8 @@ class Qwen25VL(Backbone):
     def mention(self, visual: Visual) -> list[Piece]:
         return [self.vision_start, visual, self.vision_end]
 
-    def pixels(self, visual: Visual, store: FrameStore) -> np.ndarray:
-        if isinstance(visual, Overview):
-            return np.stack([self.pixels(frame, store) for frame in visual.frames])
-        return np.array(store.picture(visual, self.tiling.fit(visual.size)))
+    def pixel_size(self, visual: Visual) -> Size:
+        return self.tiling.fit(visual.size)
 
     def video_metadata(self, overview: Overview) -> dict[str, Any]:
         frames, fps = len(overview.times), self.tiling.frames / self.block_seconds(overview)
@@ -78,7 +77,8 @@ class Qwen25VL(Backbone):
     def encode(self, model: Any, visuals: Sequence[Visual], store: FrameStore) -> list[torch.Tensor]:
         images = [visual for visual in visuals if isinstance(visual, Frame)]
         videos = [visual for visual in visuals if isinstance(visual, Overview)]
-        encoded = self._encode_pixels(model, *([self.pixels(it, store) for it in kind] for kind in (images, videos)))
+        pixels = self.pixels([*images, *videos], store)
+        encoded = self._encode_pixels(model, pixels[: len(images)], pixels[len(images) :])
         features = dict(zip([*images, *videos], encoded, strict=True))
         return [features[visual] for visual in visuals]
 
@@ -86,7 +86,8 @@ class Qwen25VL(Backbone):
         return self._encode_pixels(model, [np.zeros((self.tiling.pixels, self.tiling.pixels, 3), np.uint8)], [])[0]
 
     def _encode_pixels(self, model: Any, images: list[np.ndarray], videos: list[np.ndarray]) -> list[torch.Tensor]:
-        options = {**self.processor_options, "return_tensors": "pt"}
+        options = {**self.processor_options, "return_tensors": "pt", "device": model.device}
+        speed_up(model.visual)
         patches, grids = [], []
         if images:
             inputs = self.processor.image_processor(images, **options)

@@ -8,7 +8,7 @@ import torch
 
 from reflect_r1.backbones.base import Backbone, Piece
 from reflect_r1.protocol.conversation import Message, timed_frames
-from reflect_r1.protocol.frames import Frame, Overview, Tiling, Visual
+from reflect_r1.protocol.frames import Overview, Size, Tiling, Visual
 from reflect_r1.video.store import FrameStore
 
 
@@ -43,9 +43,8 @@ class SmolVLM(Backbone):
     def mention(self, visual: Visual) -> list[Piece]:
         return list(timed_frames(visual.frames, visual.start)) if isinstance(visual, Overview) else [visual]
 
-    def pixels(self, visual: Visual, store: FrameStore) -> np.ndarray:
-        assert isinstance(visual, Frame)
-        return np.array(store.picture(visual, (self.side, self.side)))
+    def pixel_size(self, visual: Visual) -> Size:
+        return self.side, self.side
 
     def placeholder(self, visual: Visual) -> tuple[str, int]:
         return "image", self.config.image_token_id
@@ -57,12 +56,13 @@ class SmolVLM(Backbone):
         return positions
 
     def encode(self, model: Any, visuals: Sequence[Visual], store: FrameStore) -> list[torch.Tensor]:
-        return self._encode_pixels(model, [self.pixels(visual, store) for visual in visuals])
+        return self._encode_pixels(model, self.pixels(visuals, store))
 
     def encode_blank(self, model: Any) -> torch.Tensor:
         return self._encode_pixels(model, [np.zeros((self.side, self.side, 3), np.uint8)])[0]
 
     def _encode_pixels(self, model: Any, pictures: list[np.ndarray]) -> list[torch.Tensor]:
-        inputs = self.processor.image_processor([pictures], **self.processor_options, return_tensors="pt")
+        options = {**self.processor_options, "return_tensors": "pt", "device": model.device}
+        inputs = self.processor.image_processor([pictures], **options)
         features = model.get_image_features(inputs["pixel_values"].to(model.device)).pooler_output[0]
         return list(features.split(self.frame_tokens))

@@ -1,0 +1,83 @@
+"""A whole step of SD-GRPO: rollouts, reference, forward, backward and update, against the plain recipe."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import plain_recipe
+import shape
+import torch
+from rounds import Round, Settings, agreement
+from scripted import PlainEngine, Script
+from training_sides import PlainPolicy, ScriptedTrainer, Stepper, start_alike, trainer_arguments
+
+from reflect_r1 import Reflector, SDGRPOConfig, load_protocol
+from reflect_r1.backbones.loading import load_model
+from reflect_r1.demo.world import make_split
+from reflect_r1.protocol.records import Rollout
+from reflect_r1.protocol.rewards import score_rollout
+from reflect_r1.protocol.stages import Protocol
+from reflect_r1.readers.questions import read_questions
+from reflect_r1.rollout.engine import Sampling
+from reflect_r1.rollout.loop import Aids, roll_out, run_stages
+from reflect_r1.training.advantages import stage_advantages
+
+SMOLVLM = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+
+
+def scripted(settings: Settings, layout: str = "paper", **changes: int) -> Iterator[Round]:
+    lengths = replace(shape.SHAPES[settings.shape][2], **changes)
+    protocol = shape.make_protocol(settings.folder, lengths, layout)
+    questions = [shape.make_question(settings.folder, lengths, video) for video in range(settings.repeats)]
+    groups = [shape.make_group(question, protocol, lengths) for question in questions]
+    return _rounds(settings, shape.save_model(settings.folder, settings.shape), protocol, groups)
+
+
+def sampled(settings: Settings) -> Iterator[Round]:
+    """SmolVLM2's own turns, held to the turn grammar as in `ask`, with the budgets of configs/smolvlm."""
+    light = load_protocol("light")
+    budgets = {name: getattr(light, name).model_copy(update={"max_frames": 2}) for name in ("overview", "search")}
+    protocol, reflector = light.model_copy(update=budgets), Reflector.from_pretrained(SMOLVLM)
+    questions = read_questions(make_split(settings.folder, "benchmark", settings.repeats))
+    questions = list({it.video: it for it in questions}.values())
+    if settings.video:
+        questions = [replace(questions[0], video=str(settings.video))]
+    reflector.engine.use(Sampling(temperature=1.0))
+    sample = partial(run_stages, protocol=protocol, engine=reflector.engine, group_size=4, aids=Aids(constrain=True))
+    groups = [sample([it], library=type(reflector.library)(protocol.search)) for it in questions]
+    return _rounds(settings, SMOLVLM, protocol, groups, freeze_vision_tower=True)
+
+
+def _rounds(
+    settings: Settings, name: str, protocol: Protocol, groups: list[list[Rollout]], **options: Any
+) -> Iterator[Round]:
+    size = len(groups[0])
+    args = SDGRPOConfig(
+        **trainer_arguments(settings), num_generations=size, per_device_train_batch_size=size, **options
+    )
+    questions = [group[0].question for group in groups]
+    rows = [{**vars(it), "options": list(it.options) or None, "tags": None} for it in questions]
+    trainer = ScriptedTrainer(name, args=args, train_dataset=rows, protocol=protocol)
+    trainer.library.embedder  # noqa: B018  (both sides search with it, and neither should pay for loading it)
+    stepper, policy, reference = Stepper(trainer), PlainPolicy(name, trainer), load_model(name, dtype=torch.float32)
+
+    def plain(row: int) -> dict[str, torch.Tensor]:
+        script, pictures = Script(groups[row]), plain_recipe.HeldPictures(trainer.library.store)
+        engine = PlainEngine(policy.model.eval(), trainer.backbone, pictures, Sampling(temperature=1.0), script)
+        rollouts = roll_out([questions[row]], protocol, engine, trainer.library, size)
+        for rollout in rollouts:
+            score_rollout(rollout, protocol)
+        rewards = torch.tensor([[it.stages[stage].reward for it in rollouts] for stage in protocol.stages])
+        samples = plain_recipe.make_samples(rollouts, protocol, trainer.backbone, pictures)
+        loss = samples, stage_advantages(rewards), list(trainer.betas.values())
+        gradient = policy.step(partial(plain_recipe.backward, policy.model, reference, *loss))
+        return {"gradient": gradient, "logits": script.logits}
+
+    def ours(row: int) -> dict[str, torch.Tensor]:
+        trainer.script = Script(groups[row])
+        return stepper(row) | {"logits": trainer.script.logits}
+
+    for row in range(len(groups)):
+        start_alike(trainer.model, policy.model)
+        yield Round(partial(plain, row), partial(ours, row), agreement)
