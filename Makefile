@@ -14,7 +14,7 @@ $(INSTALLED): pyproject.toml requirements.txt
 	touch $@
 
 demo: setup
-	$(BIN)/reflect-r1 demo
+	$(BIN)/reflect-r1 demo --overwrite
 
 # One thread for each worker keeps the cores busier than one worker with all of them.
 PYTEST = OMP_NUM_THREADS=1 $(1)/python -m pytest --numprocesses auto --maxprocesses 4
@@ -34,7 +34,7 @@ $(WITH_VLLM)/.installed: $(INSTALLED) tests/requirements-vllm.txt
 	touch $@
 
 # These run no model, so another transformers cannot change them.
-WITHOUT_MODELS := answers curation decoding protocol_files readers tables uncertainty viewer
+WITHOUT_MODELS := answers bad_videos curation decoding limits protocol_files readers tables uncertainty video_zoo viewer
 
 test-vllm: $(WITH_VLLM)/.installed
 	$(WITH_VLLM)/bin/python -c 'from vllm import LLM'  # or its tests would only skip

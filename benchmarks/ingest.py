@@ -84,8 +84,8 @@ def make_video(path: Path, seconds: int, size: tuple[int, int], b_frames: int = 
     scene, thing = texture(48) // 4 * 3 + texture(5) // 4, texture(12)[: height // 3, : width // 4]
     with av.open(loop, "w") as container:
         stream = container.add_stream("libx264", _RATE, {"preset": "veryfast", "bf": str(b_frames), "b": "2M"})
-        stream.width, stream.height = size
-        for share in np.linspace(0, 1, _LOOP_SECONDS * _RATE, endpoint=False):
+        stream.codec_context.width, stream.codec_context.height = size
+        for share in np.linspace(0, 1, min(seconds, _LOOP_SECONDS) * _RATE, endpoint=False):
             picture = scene[int(share * height / 2) :, int(share * width) :][:height, :width].copy()
             top, left = int((1 - share) * height / 2), int(share * width / 2)
             picture[top : top + thing.shape[0], left : left + thing.shape[1]] = thing

@@ -1,5 +1,6 @@
 """Timing two sides in turns, and checking that they agree."""
 
+import ctypes
 import gc
 import re
 import time
@@ -47,8 +48,8 @@ def compare(rounds: Iterable[Round]) -> dict[str, Any]:
     """Whatever happens between rounds is off the clock. Each has new videos, so that no cache helps the next."""
     pairs, figures = [], {}
     for it in rounds:
-        plain = _measure(it.plain) if it.plain else pairs[-1][0]
-        ours = _measure(it.ours)
+        plain = measure(it.plain) if it.plain else pairs[-1][0]
+        ours = measure(it.ours)
         figures |= {name: max(x, figures.get(name, x)) for name, x in it.check(plain.result, ours.result).items()}
         pairs.append((plain, ours))
     ratios = [plain.seconds / ours.seconds for plain, ours in pairs]
@@ -59,8 +60,9 @@ def compare(rounds: Iterable[Round]) -> dict[str, Any]:
     return report | figures | {"threads": torch.get_num_threads()}
 
 
-def _measure(work: Callable[[], Any]) -> Measured:
+def measure(work: Callable[[], Any]) -> Measured:
     gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # or what the other side has freed would count towards this peak
     for process in _processes():
         (process / "clear_refs").write_text("5")  # resets the peak of resident memory
     started = time.perf_counter()

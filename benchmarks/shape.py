@@ -33,6 +33,7 @@ class Lengths:
     overview_frame_tokens: int = 31  # the most that a pair may take
     group_size: int = 8
     video_frames: int = 128  # every search gets its own, which is the worst case
+    searches: int = 1  # in each stage that has tools
     distinct_results: int = 8  # among a stage's searches
 
 
@@ -82,7 +83,7 @@ def make_protocol(folder: Path, lengths: Lengths = EIGHTH, layout: str = "paper"
         shown = "{overview}{evidence}{question} {intuition.reply} {verification.reply} "
         stages["arbitration"] = {"system": words(25, "s3"), "user": words(2, "u3") + shown + words(8, "v3")}
     overview = OverviewSettings(max_frames=lengths.overview_frames, max_frame_tokens=lengths.overview_frame_tokens)
-    prompts, search = Prompts.model_validate({"stages": stages}), SearchSettings(model=_save_embedder(folder))
+    prompts, search = Prompts.model_validate({"stages": stages}), SearchSettings(model=save_embedder(folder))
     return load_protocol(layout).model_copy(update={"prompts": prompts, "overview": overview, "search": search})
 
 
@@ -100,12 +101,13 @@ def save_model(folder: Path, name: str = "eighth") -> str:
     return str(folder / "model")
 
 
-def _save_embedder(folder: Path) -> str:
+def save_embedder(folder: Path, width: int = 32, text_layers: int = 1) -> str:
     """Both sides search alike, so a large embedder would only add the same seconds to each."""
-    tokenizer, path = make_tokenizer(), folder / "embedder"
-    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 1}
-    text = {"vocab_size": len(tokenizer), "bos_token_id": None, "eos_token_id": None, **sizes}
-    model = SiglipModel(SiglipConfig(text_config=text, vision_config={"image_size": 32, **sizes}))
+    tokenizer, path = make_tokenizer(), folder / f"embedder{width}"
+    sizes = {"hidden_size": width, "intermediate_size": 4 * width, "num_attention_heads": max(1, width // 64)}
+    text = {"vocab_size": len(tokenizer), "bos_token_id": None, "eos_token_id": None, "num_hidden_layers": text_layers}
+    vision = {"image_size": 32, "num_hidden_layers": 1}
+    model = SiglipModel(SiglipConfig(text_config=text | sizes, vision_config=vision | sizes))
     for part in (model, tokenizer, SiglipImageProcessor(size={"height": 32, "width": 32})):
         part.save_pretrained(path)
     return str(path)
@@ -126,7 +128,7 @@ def make_question(folder: Path, lengths: Lengths, video: int = 0, number: int = 
 
 
 def make_group(question: Question, protocol: Protocol, lengths: Lengths, shift: int = 0) -> list[Rollout]:
-    """One search in each stage that has tools. No two rollouts share a turn. `shift` moves every search on."""
+    """No two rollouts share a turn. `shift` moves every search on."""
     tokenizer, rng = make_tokenizer(), random.Random(question.id)
     clip = VideoLibrary(protocol.search).open(question.video)
     clip.embeddings  # noqa: B018  (a run's videos are indexed ahead of it)
@@ -147,5 +149,6 @@ def make_group(question: Question, protocol: Protocol, lengths: Lengths, shift: 
         for rollout in rollouts:
             result = shift + min(place, 1) * lengths.group_size + rollout.index % lengths.distinct_results
             answer = turn(f"<answer>{_WORDS[(rollout.index + place) % 2]}</answer>")  # right in half of them
-            rollout.stages[name] = StageRecord([searching(result), answer] if stage.tools else [answer], "answered")
+            searches = [searching(result + it) for it in range(lengths.searches if stage.tools else 0)]
+            rollout.stages[name] = StageRecord([*searches, answer], "answered")
     return rollouts

@@ -1,6 +1,8 @@
 import gc
 import json
 import os
+import shutil
+import subprocess
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,6 +29,19 @@ def own_frame_store(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("REFLECT_R1_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session")
+def ffmpeg():
+    if not shutil.which("ffmpeg"):
+        pytest.skip("needs the ffmpeg program")
+
+    def run(*arguments, input=None):
+        done = subprocess.run(["ffmpeg", "-y", "-nostdin", *map(str, arguments)], input=input, capture_output=True)
+        assert done.returncode == 0, done.stderr.decode(errors="replace")[-2000:]
+        return done
+
+    return run
 
 
 @pytest.fixture(scope="session")

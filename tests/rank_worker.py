@@ -52,7 +52,9 @@ def make_trainer(case, inputs, output_dir, ranks):
         "use_cpu": True,
         **LINEAR_ADAM,
     }
-    if case == "sft":
+    if case == "sick":  # an update that is skipped, and then the two of "sft"
+        settings |= {"max_steps": 3}
+    if case in ("sft", "sick"):
         args = as_if_large(ReflectSFTConfig(per_device_train_batch_size=2 // ranks, **settings))
         return ReflectSFTTrainer(str(inputs / "qwen"), args, inputs / "traces.jsonl")
     model, questions = "qwen", "two.jsonl"
@@ -68,6 +70,17 @@ def make_trainer(case, inputs, output_dir, ranks):
     return SDGRPOTrainer(
         str(inputs / model), by_question, args=as_if_large(SDGRPOConfig(**settings)), train_dataset=inputs / questions
     )
+
+
+def spoil_the_first_step(trainer):
+    """On the last rank alone."""
+    total = trainer._sum_over_passes
+
+    def spoiled(model, passes, loss_of):
+        sick = trainer.state.global_step == 0 and trainer.accelerator.is_last_process
+        return total(model, passes, lambda it: loss_of(it) + (torch.inf if sick else 0))
+
+    trainer._sum_over_passes = spoiled
 
 
 def main(inputs, output, ranks, *cases):
@@ -90,6 +103,8 @@ def main(inputs, output, ranks, *cases):
         trainer = make_trainer(case, Path(inputs), Path(output) / case, int(ranks))
         equalize = trainer._equalize
         trainer._equalize = lambda passes, equalize=equalize: notes["passes"].append(len(passes)) or equalize(passes)
+        if case == "sick":
+            spoil_the_first_step(trainer)
         trainer.train()
         trainer.save_model()
 

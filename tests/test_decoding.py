@@ -23,7 +23,7 @@ def counting_video(path, milliseconds, codec="libx264", rate=25, prepare=lambda 
     """Frame `n` shows `n` in binary, as eight stripes."""
     with av.open(path, "w") as container:
         stream = container.add_stream(codec, rate=rate, options={"bf": "3", "b_strategy": "0"})
-        stream.width, stream.height = 128, 64
+        stream.codec_context.width, stream.codec_context.height = 128, 64
         if path.suffix not in (".avi", ".h264"):
             stream.codec_context.time_base = Fraction(1, 1000)
         prepare(stream)

@@ -132,7 +132,7 @@ def test_sft_skips_counts_and_logs_a_video_that_fails_in_the_run(qwen_path, make
 def test_host_memory_stays_flat_over_ever_new_videos(
     qwen_path, make_trainer, protocol_file, questions, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("reflect_r1.video.store._VIDEOS_IN_MEMORY", 2)  # so that the bounded caches fill early
+    monkeypatch.setattr("reflect_r1.video.store._OPEN_VIDEOS", 2)  # so that the bounded caches fill early
     monkeypatch.setattr("reflect_r1.video.embedding._VECTORS_IN_MEMORY", 100)
     monkeypatch.setattr(tree_trainer, "TransformersEngine", lambda *args: Shadowed(TransformersEngine(*args)))
     videos = [noise_video(tmp_path / f"{seed}.mp4", seed, frames=240) for seed in range(24)]

@@ -26,7 +26,7 @@ def test_a_saved_protocol_loads_the_same(source, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("extends: paper\nmax_turn_token: 3", "max_turn_token: unknown key"),
+        ("extends: paper\nmax_turn_token: 3", "unknown key `max_turn_token`. Did you mean `max_turn_tokens`?"),
         ("extends: paper\nstages: {intuition: {max_turns: 0}}", "stages.intuition.max_turns"),
         ("extends: paper\nstages: {verification: null}", "'verification', which is not an earlier stage"),
         ("extends: paper\nstages: {intuition: {tools: [zoom]}}", "'zoom', which is not under"),

@@ -85,7 +85,10 @@ def assert_same_as_alone(together, alone, inputs, case):
     ],
 )
 def test_two_ranks_make_the_updates_of_one(inputs, alone, tmp_path, config, wrapper, zero, offload):
-    run(*launcher(config), "tests/rank_worker.py", inputs, tmp_path, 2, *CASES)
+    run(*launcher(config), "tests/rank_worker.py", inputs, tmp_path, 2, *CASES, "sick")
+    assert [log["skipped_updates"] for log in facts(tmp_path, "sick")["logs"][:-1]] == [1, 0, 0]
+    start = weights(inputs / "qwen")
+    assert relative_error(weights(tmp_path / "sick") - start, weights(alone / "sft") - start) < 1e-4
     for case in CASES:
         assert [facts(tmp_path, case)[key] for key in ("wrapper", "zero", "offload")] == [wrapper, zero, offload]
         assert (facts(tmp_path, case)["sharded"] > 20) == (zero == 3)

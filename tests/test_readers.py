@@ -74,7 +74,7 @@ def test_free_text_numbers_and_initials(tmp_path):
         ({"options": None, "choices": ["x", "y"]}, "no `options` list"),
         ({"options": None, "A": "x", "C": "y"}, "option B is empty"),
         ({"start": 5, "end": 2}, "not after"),
-        ({"start": "1,5"}, "give seconds"),
+        ({"start": "1,500"}, "give seconds"),
     ],
 )
 def test_a_bad_row_names_file_line_and_cause(tmp_path, change, cause):

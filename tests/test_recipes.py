@@ -12,8 +12,9 @@ from scripts import call_with, refusal, weights
 from reflect_r1 import ReflectSFTConfig, SDGRPOConfig, load_protocol, load_rollouts
 from reflect_r1.cli import train
 from reflect_r1.cli.recipes import ScriptArguments, SDGRPOScriptArguments, parse_recipe
-from reflect_r1.protocol.loading import BUILTIN, read_yaml
+from reflect_r1.protocol.loading import BUILTIN
 from reflect_r1.protocol.stages import Prompts
+from reflect_r1.yaml_files import read_yaml
 
 PHASES = ("sft", "warmup", "full_chain")
 FILES = [it for folder in ("accelerate_configs", "configs", "src") for it in sorted(Path(folder).rglob("*.y*ml"))]

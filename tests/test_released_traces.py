@@ -132,7 +132,7 @@ def test_a_few_misfits_and_frames_past_the_end_are_skipped_aloud(released, qwen_
     late = row("s1", *first_stage(text("60.0s"), image("")))
     trainer = make_sft(qwen_path, released([late, {}, *ROWS * 33]))
     assert len(trainer.train_dataset) == 100 and "line 2: messages: Field required" in caplog.text
-    assert trainer.data_collator([trainer.train_dataset[0]])["failed"] == 1 and "no frame at 60 s" in caplog.text
+    assert trainer.data_collator([trainer.train_dataset[0]])["faults"] and "no frame at 60 s" in caplog.text
 
     released(ROWS)
     with pytest.raises(UserError, match="line 1: has changed since training started"):

@@ -16,8 +16,8 @@ from reflect_r1.training.tree_trainer import TreeTrainerMixin
 LORA = ("--use_peft", "true", "--lora_r", 4, "--lora_dropout", 0.2)
 
 
-class Stopped(Exception):
-    pass
+class Stopped(BaseException):
+    """As Ctrl-C is."""
 
 
 def stop(command, *flags, at, owner=TreeTrainerMixin, name="_sum_over_passes"):
@@ -79,7 +79,7 @@ def rl(flags, qwen_path):
         {"at": 1},
         {"at": 2, "owner": Trainer, "name": "_save_rng_state"},
         {"at": 4, "owner": Trainer, "name": "_save_rng_state"},
-        {"at": 4, "owner": Trainer, "name": "save_state"},
+        {"at": 4, "name": "save_state"},
     ],
     ids=["before any checkpoint", "in the first save", "in a later save", "after the last step"],
 )

@@ -9,6 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from reflect_r1.errors import UserError
+from reflect_r1.files import naming_full_disk
 from reflect_r1.ranks import rank
 
 
@@ -50,7 +51,7 @@ class Journal:
 
     def add(self, lines: Iterable[str]) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
-        with open(self._own, "a", encoding="utf-8", newline="\n") as file:
+        with naming_full_disk(self._own), open(self._own, "a", encoding="utf-8", newline="\n") as file:
             print(*lines, "", sep="\n", file=file, flush=True)
             os.fsync(file.fileno())
 

@@ -17,7 +17,7 @@ from reflect_r1.backbones import families
 from reflect_r1.backbones.adapters import optional_file, read_adapter, read_quantization
 from reflect_r1.backbones.base import Backbone
 from reflect_r1.errors import UserError
-from reflect_r1.files import file_digest
+from reflect_r1.files import UNFINISHED_FILE, file_digest
 from reflect_r1.protocol.loading import CHECKPOINT_FILE, ProtocolSource, load_protocol
 from reflect_r1.protocol.stages import Protocol
 
@@ -30,6 +30,8 @@ for _family in pkgutil.iter_modules(families.__path__, f"{families.__name__}."):
 def load_backbone(model: Any, processor: Any = None) -> Backbone:
     """The backbone for a model, or for the name of one."""
     name = model_name(model)
+    if isinstance(model, str) and (Path(name) / UNFINISHED_FILE).exists():
+        raise UserError(f"{name} is not a whole model: its run stopped while it was being saved. Resume that run.")
     origin = ""
     try:
         if isinstance(model, str) and (adapter := read_adapter(name)):

@@ -8,7 +8,7 @@ from typing import Any
 
 from reflect_r1.curation import convert as converting
 from reflect_r1.errors import UserError
-from reflect_r1.files import check_outputs
+from reflect_r1.files import check_outputs, write_figure
 from reflect_r1.readers.format import format_named
 from reflect_r1.readers.questions import require_json_lines, write_questions
 from reflect_r1.readers.sources import open_source, read_source
@@ -78,8 +78,7 @@ def check(args: Namespace) -> None:
     if args.plot:
         from reflect_r1.curation.plots import sources_and_durations
 
-        args.plot.parent.mkdir(parents=True, exist_ok=True)
-        sources_and_durations(report["sources"], found.seconds).savefig(args.plot, dpi=150)
+        write_figure(sources_and_durations(report["sources"], found.seconds), args.plot)
     if args.output and found.sound:
         report["written"] = held.write(found.sound, args.output)
     print(json.dumps(report))

@@ -1,18 +1,21 @@
 """A YAML recipe and flags, read into settings."""
 
 import sys
+from argparse import Action, ArgumentTypeError
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
-from difflib import get_close_matches
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from trl import ModelConfig, TrlParser, get_peft_config, get_quantization_config
 
-from reflect_r1.errors import UserError
-from reflect_r1.protocol.loading import extended, read_yaml
+from reflect_r1.errors import UserError, suggestion
 from reflect_r1.training.config import refuse_changes
+from reflect_r1.yaml_files import extended, read_yaml
+
+_KINDS = {"int": "a whole number", "float": "a number", "string_to_bool": "true or false"}
 
 
 @dataclass
@@ -53,22 +56,32 @@ class _RecipeParser(TrlParser):
 
     recipe = ""
 
-    def set_defaults_with_config(self, **values: Any) -> list[str]:
-        values = extended(Path(self.recipe), values)
+    def set_defaults_with_config(self, **by_older_rules: Any) -> list[str]:
+        own = {name: value for name, value in read_yaml(self.recipe).items() if name != "env"}  # TRL has set those
+        values = extended(Path(self.recipe), own)
         flags = {action.dest: action for action in self._actions}
         for name, value in values.items():
             if name not in flags:
-                hint = "".join(f" Did you mean `{it}`?" for it in get_close_matches(name, flags, n=1))
-                raise UserError(f"{self.recipe}: unknown setting `{name}`.{hint}")
+                raise UserError(f"{self.recipe}: unknown setting `{name}`.{suggestion(name, flags)}")
             flag = flags[name]
             if value is False and "no" in (flag.choices or ()):
                 value = values[name] = "no"  # YAML reads a bare no as false
             if flag.choices and value is not None and value not in flag.choices:
                 choices = ", ".join(f'"{it}"' for it in flag.choices if isinstance(it, str))
                 raise UserError(f"{self.recipe}: `{name}` is {value!r}; choose from {choices}.")
-            if flag.nargs == "+" and value is not None and not isinstance(value, list):
-                values[name] = [value]
+            if flag.nargs == "+" and value is not None:
+                values[name] = [self._typed(flag, it) for it in (value if isinstance(value, list) else [value])]
+            elif value is not None:
+                values[name] = self._typed(flag, value)
         return super().set_defaults_with_config(**values)
+
+    def _typed(self, flag: Action, value: Any) -> Any:
+        kind = _KINDS.get(getattr(flag.type, "__name__", ""))
+        if kind is None:
+            return str(value) if flag.type is str and type(value) in (int, float) else value
+        with suppress(ValueError, ArgumentTypeError):
+            return flag.type(str(value).removesuffix(".0"))  # type: ignore[misc, operator]
+        raise UserError(f"{self.recipe}: `{flag.dest}` is {value!r}, and must be {kind}.")
 
 
 def parse_recipe(script_class: Any, config_class: Any, argv: Sequence[str] | None) -> tuple[Any, Any]:

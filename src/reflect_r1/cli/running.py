@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from io import TextIOWrapper
 
 from reflect_r1.errors import UserError
+from reflect_r1.files import naming_full_disk
 
 
 @contextmanager
@@ -34,7 +35,8 @@ def reporting_mistakes() -> Iterator[None]:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a pipe on Windows cannot encode every character
     try:
-        yield
+        with naming_full_disk("The output"):
+            yield
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(2) from None

@@ -7,7 +7,7 @@ from typing import Any
 
 from reflect_r1.errors import UserError
 from reflect_r1.evaluation.tables import WRITERS, Table
-from reflect_r1.files import refuse_overwrite, write_whole
+from reflect_r1.files import refuse_overwrite, write_figure, write_whole
 
 
 def add_commands(commands: Any) -> None:
@@ -58,5 +58,5 @@ def _write(tables: list[Table], figures: dict[str, Any], folder: Path, overwrite
         with write_whole(path) as file:
             print(text, file=file)
     for path, figure in pictures.items():
-        figure.savefig(path, dpi=150)
+        write_figure(figure, path)
     print(f"Wrote {len(tables)} table(s) and {', '.join(figures) or 'no figure'} to {folder}", file=sys.stderr)

@@ -1,18 +1,19 @@
 """`reflect-r1 index` and `reflect-r1 search`."""
 
 import json
-import sys
 from argparse import Namespace
+from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from reflect_r1.errors import UserError, VideoError
+from reflect_r1.errors import UserError
+from reflect_r1.files import refuse_overwrite, write_whole
 from reflect_r1.ranks import gather, joined_ranks, my_share, rank
 
 if TYPE_CHECKING:
     from reflect_r1.video.library import VideoLibrary
 
-_QUESTION_SUFFIXES = {".jsonl", ".json", ".csv", ".parquet"}
+_QUESTION_SUFFIXES = {".jsonl", ".json", ".ndjson", ".csv", ".tsv", ".parquet"}
 
 
 def add_commands(commands: Any) -> None:
@@ -28,6 +29,7 @@ def add_commands(commands: Any) -> None:
     search.add_argument("--end_time")
     search.add_argument("--num_frames", type=int, help="at most the protocol's limit, which is the default")
     search.add_argument("--save", type=Path, metavar="DIR", help="write the frames there as pictures")
+    search.add_argument("--overwrite", action="store_true", help="replace other pictures with the same names")
     search.add_argument("--json", action="store_true", help="print a list of {time, score}")
     search.set_defaults(run=_search)
 
@@ -56,20 +58,12 @@ def _videos_at(path: Path, video_root: str | None) -> list[str]:
 
 
 def _index(args: Namespace) -> None:
-    from tqdm import tqdm
+    from reflect_r1.video.indexing import index_videos
 
     videos = list(dict.fromkeys(video for path in args.paths for video in _videos_at(path, args.video_root)))
     with joined_ranks():
         library = _library(args)
-
-        def frames_of(video: str) -> int:
-            try:
-                return len(library.open(video).embeddings)
-            except VideoError as error:
-                tqdm.write(f"error: {error}", file=sys.stderr)
-                return 0
-
-        frames = gather([frames_of(it) for it in tqdm(my_share(videos), "Indexing", unit="video", disable=rank() > 0)])
+        frames = gather(index_videos(my_share(videos), library))
     if rank() == 0:
         failed = frames.count(0)
         print(f"Indexed {len(videos) - failed} video(s), {sum(frames)} frames, in {library.store.cache.folder}")
@@ -89,10 +83,21 @@ def _search(args: Namespace) -> None:
     except ToolError as error:
         raise UserError(f"{args.video}: {error}") from error
     if args.save:
-        args.save.mkdir(parents=True, exist_ok=True)
-        for frame, _ in found:
-            library.store.picture(frame).save(args.save / f"{Path(args.video).stem}_{frame.time:08.2f}s.png")
+        _save({frame.time: library.store.picture(frame) for frame, _ in found}, args)
     if args.json:
         print(json.dumps([{"time": frame.time, "score": score} for frame, score in found]))
     else:
         print("\n".join(f"{frame.time:8.1f}s  {score:7.4f}" for frame, score in found))
+
+
+def _save(pictures: dict[float, Any], args: Namespace) -> None:
+    files = {}
+    for time, picture in pictures.items():
+        path = args.save / f"{Path(args.video).stem}_{time:08.2f}s.png"
+        picture.save(content := BytesIO(), "PNG")
+        files[path] = content.getvalue()
+        if not args.overwrite and not (path.is_file() and path.read_bytes() == files[path]):
+            refuse_overwrite(path, "--overwrite")
+    for path, png in files.items():
+        with write_whole(path, binary=True) as file:
+            file.write(png)

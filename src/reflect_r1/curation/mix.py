@@ -11,10 +11,10 @@ from pydantic import Field, PositiveInt, ValidationError, model_validator
 
 from reflect_r1.curation.overlap import Overlap
 from reflect_r1.errors import UserError, describe
-from reflect_r1.protocol.loading import extended, read_yaml
 from reflect_r1.protocol.questions import Question
 from reflect_r1.protocol.stages import Settings
 from reflect_r1.readers.sources import answered_questions
+from reflect_r1.yaml_files import extended, read_yaml
 
 
 class Ingredient(Settings):
@@ -56,7 +56,7 @@ def read_recipe(path: Path, **changes: Any) -> Recipe:
     try:
         return Recipe.model_validate(settings)
     except ValidationError as error:
-        raise UserError(f"{path}: {describe(error)}.") from error
+        raise UserError(f"{path}: {describe(error)}") from error
 
 
 def mix(recipe: Recipe) -> tuple[list[Question], dict[str, Any]]:

@@ -50,7 +50,7 @@ def write_video(path: Path, pictures: list[Image.Image], fps: int = FPS) -> None
     """Lossless H.264, so that a picture comes back the same in every video and is embedded only once."""
     with av.open(path, "w") as container:
         stream = container.add_stream("libx264", rate=fps, options={"qp": "0", "preset": "ultrafast"})
-        stream.width, stream.height = pictures[0].size
+        stream.codec_context.width, stream.codec_context.height = pictures[0].size
         for picture in pictures:
             container.mux(stream.encode(av.VideoFrame.from_image(picture)))
         container.mux(stream.encode())

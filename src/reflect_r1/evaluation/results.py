@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from reflect_r1.errors import UserError
 from reflect_r1.evaluation.scoring import METRICS_FILE
+from reflect_r1.evaluation.summary import summary_tables
+from reflect_r1.evaluation.tables import markdown
 from reflect_r1.files import read_json
 from reflect_r1.protocol.loading import CHECKPOINT_FILE, load_protocol
 
@@ -55,8 +58,10 @@ def read_result(folder: Path) -> Result:
     metrics = read_json(folder / METRICS_FILE)
     match metrics:
         case {"format_version": 1, "accuracy": _, "questions": int(), "run": {"label": str(label), "benchmark": str()}}:
-            return Result(folder, label, metrics)
-    raise UserError(f"{folder / METRICS_FILE}: not a result of this version of evaluate.py.")
+            with suppress(LookupError, TypeError, ValueError, AttributeError):
+                markdown(summary_tables({label: metrics}))  # these read every figure
+                return Result(folder, label, metrics)
+    raise UserError(f"{folder / METRICS_FILE}: damaged, or not a result of this version of evaluate.py.")
 
 
 def find_training_logs(folders: Sequence[Path]) -> dict[str, TrainingLog]:

@@ -1,6 +1,5 @@
 """A result's folder: what may be written there, and keeping a run's work so that it can go on after a kill."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -13,6 +12,8 @@ from reflect_r1.protocol.questions import Question
 from reflect_r1.protocol.records import Rollout, numbered_rollouts, write_rollouts
 from reflect_r1.ranks import rank
 from reflect_r1.resumable import Journal, changed_settings, locked
+from reflect_r1.video.cache import ArrayCache
+from reflect_r1.video.identity import is_stale
 
 MANIFEST_FILE, ROLLOUTS_FILE, PREDICTIONS_FILE = "manifest.json", "rollouts.jsonl", "predictions.jsonl"
 # What the manifest records, but a resumed run may change, because no answer depends on it.
@@ -64,7 +65,6 @@ class RunFolder:
     def finish(self, rollouts: Sequence[Rollout]) -> None:
         with write_whole(self.folder / ROLLOUTS_FILE) as file:
             write_rollouts(rollouts, file)
-            os.fsync(file.fileno())
         for path in self._journal.files:
             path.unlink()
 
@@ -83,7 +83,7 @@ class RunFolder:
             )
 
     def _read_earlier(self, questions: Mapping[str, Question]) -> None:
-        whole = self.folder / ROLLOUTS_FILE
+        whole, cache = self.folder / ROLLOUTS_FILE, ArrayCache()
         for batch in [[it for _, it in numbered_rollouts(whole)] if whole.exists() else [], *self._batches()]:
             for id, attempt in by_question(batch).items():
                 if _failed(attempt):
@@ -95,7 +95,8 @@ class RunFolder:
                         f"{self.folder} holds a run on other files: question {id} was about {was}. Restore --data and "
                         "--video_root to go on with it, or pass --overwrite to start again."
                     )
-                self.earlier[id] = attempt
+                if not is_stale(attempt[0], questions[id], cache):
+                    self.earlier[id] = attempt
 
     def _batches(self) -> Iterator[list[Rollout]]:
         for _, lines in self._journal.batches():

@@ -10,7 +10,7 @@ ABSTENTION = "I don't know"
 
 # Some chat templates open the thought themselves, so a response may only close it.
 _ASIDE = re.compile(r"<(think|tool_call)>.*?(?:</\1>|\Z)|\A(?:(?!<think>).)*?</think>", re.DOTALL)
-_ANSWER = re.compile(r"<answer>(.*?)</answer>", re.DOTALL)
+_ANSWER = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
 _LEAD_IN = re.compile(r"\b(?:answer|option|choice)\s*(?:is\b\s*:?|:)\s*", re.IGNORECASE)
 _BARE_LETTER = re.compile(r"(?:option\s+)?[(\['_$]*([a-z])[)\]'_$]*[.:]?", re.IGNORECASE)
 _LABELLED = re.compile(r"[(\[]?([a-z])(?:[)\]][.:]?\s*|[.:]\s+| *\n)(.+)", re.IGNORECASE | re.DOTALL)
@@ -29,6 +29,9 @@ _ABSTAINS = re.compile(
 
 def parse_answer(response: str, question: Question) -> str | None:
     """Return a letter (or the text, without options), `ABSTENTION`, or None if the response gives no one answer."""
+    # An option may itself hold tags.
+    if "<" in response and (letters := [it for it, text in question.choices.items() if text == response.strip()]):
+        return letters[0]
     spoken = _ASIDE.sub("", response)
     answers = {_read(text, question) for text in _ANSWER.findall(spoken) or [spoken]}
     return answers.pop() if len(answers) == 1 else None

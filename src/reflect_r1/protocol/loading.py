@@ -5,12 +5,12 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 
-from reflect_r1.errors import UserError, describe
-from reflect_r1.files import open_text, write_whole
+from reflect_r1.errors import UserError, describe, suggestion
+from reflect_r1.files import write_whole
 from reflect_r1.protocol.stages import Protocol
+from reflect_r1.yaml_files import as_yaml, read_yaml
 
 BUILTIN = Path(__file__).parent / "builtin"
 CHECKPOINT_FILE = "protocol.yaml"
@@ -39,7 +39,7 @@ def load_protocol(source: ProtocolSource, stored: Callable[[], str | None] = lam
     try:
         return Protocol.model_validate(reduce(_lay_over, layers, dict[str, Any]()))
     except ValidationError as error:
-        raise UserError(f"{' + '.join(map(str, paths))}: {describe(error)}.") from error
+        raise UserError(f"{' + '.join(map(str, paths))}: {describe(error)}") from error
 
 
 def extends_checkpoint(source: str) -> bool:
@@ -50,28 +50,7 @@ def extends_checkpoint(source: str) -> bool:
 def save_protocol(protocol: Protocol, folder: str | Path) -> None:
     """Write out every setting, so that a checkpoint depends on no other file and on no default."""
     with write_whole(Path(folder) / CHECKPOINT_FILE) as file:
-        yaml.safe_dump(protocol.model_dump(mode="json"), file, sort_keys=False, allow_unicode=True)
-
-
-def read_yaml(path: str | Path) -> dict[str, Any]:
-    with open_text(path) as file:
-        try:
-            content = yaml.safe_load(file)
-        except yaml.YAMLError as error:
-            raise UserError(f"{path}: not valid YAML: {error}") from error
-    if not isinstance(content, dict):
-        raise UserError(f"{path}: expected `key: value` lines.")
-    return content
-
-
-def extended(recipe: Path, values: dict[str, Any], seen: tuple[Path, ...] = ()) -> dict[str, Any]:
-    """A recipe's settings, over those of the one that it `extends`."""
-    if "extends" not in values:
-        return values
-    if recipe.resolve() in seen:
-        raise UserError(f"{recipe}: `extends` goes in a circle.")
-    base = recipe.parent / str(values.pop("extends"))
-    return extended(base, read_yaml(base), (*seen, recipe.resolve())) | values
+        file.write(as_yaml(protocol.model_dump(mode="json")))
 
 
 def _locate(source: str, folder: Path) -> Path:
@@ -103,16 +82,19 @@ def _lay_over(base: dict[str, Any], path: Path) -> dict[str, Any]:
     if isinstance(own.get("prompts"), str):
         own["prompts"] = read_yaml(path.parent / own["prompts"])
         replaced.append("prompts")
-    return _merge({key: value for key, value in base.items() if key not in replaced}, own)
+    return _merge({key: value for key, value in base.items() if key not in replaced}, own, path)
 
 
-def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+def _merge(base: dict[str, Any], changes: dict[str, Any], path: Path) -> dict[str, Any]:
     merged = dict(base)
     for key, value in changes.items():
         if value is None:
+            # Removing what is not there is allowed, since a layer may be put over a protocol that already has it.
+            if key not in merged and (hint := suggestion(key, merged, likeness=0.85)):
+                raise UserError(f"{path}: there is no `{key}` to remove.{hint}")
             merged.pop(key, None)
         elif isinstance(value, dict) and isinstance(merged.get(key), dict):
-            merged[key] = _merge(merged[key], value)
+            merged[key] = _merge(merged[key], value, path)
         else:
             merged[key] = value
     return merged

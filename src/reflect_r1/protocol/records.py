@@ -116,6 +116,7 @@ class Rollout:
         seconds: In evaluation, its share of its batch's time.
         token_budget: In a vote, what all stages wrote for this question.
         search_settings: How its video was sampled, so that the same frames can be shown again.
+        source_digest: Of its video and subtitles, so that a resumed job can tell if they have changed.
         constrained: Whether its replies were held to the turn grammar.
         early_exit: Whether its later stages were skipped, because the first two agree.
     """
@@ -130,6 +131,7 @@ class Rollout:
     seconds: float | None = field(default=None, compare=False)
     token_budget: int | None = None
     search_settings: SearchSettings | None = field(default=None, repr=False)
+    source_digest: str | None = field(default=None, repr=False)
     constrained: bool = False
     early_exit: bool = False
     format_version: Literal[1] = 1

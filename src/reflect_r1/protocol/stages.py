@@ -1,11 +1,11 @@
 """A protocol and its stages, as values. `builtin/paper.yaml` holds the paper's."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from reflect_r1.errors import UserError
+from reflect_r1.errors import UserError, suggestion
 from reflect_r1.protocol.answers import ABSTENTION
 from reflect_r1.protocol.imports import import_named
 from reflect_r1.protocol.questions import Question
@@ -17,7 +17,15 @@ Phase = Literal["warmup", "full_chain"]
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key `{key}`.{suggestion(key, [*cls.model_fields, 'extends'])}")
+        return values
 
 
 class OverviewSettings(Settings):
@@ -189,12 +197,16 @@ class Protocol(Settings):
                 raise ValueError(f"stages.{name} has tools, so it `needs_tags`")
             self._check_prompt(name, stage)
             earlier.add(name)
+        # A prompt may be left over from a stage that an ablation removes. One that is nearly a stage's is a slip.
+        for name in self.prompts.stages.keys() - self.stages.keys():
+            if hint := suggestion(name, self.stages, likeness=0.85):
+                raise ValueError(f"prompts.stages.{name} is for no stage.{hint}")
         return self
 
     def _check_prompt(self, name: str, stage: Stage) -> None:
         prompt = self.prompts.stages.get(name)
         if prompt is None:
-            raise ValueError(f"prompts.stages has no prompt for {name!r}")
+            raise ValueError(f"prompts.stages has no prompt for {name!r}.{suggestion(name, self.prompts.stages)}")
         if stage.continues and prompt.system:
             raise ValueError(f"{name!r} continues {stage.continues!r}, so it cannot have its own system prompt")
         used = set(PLACEHOLDER.findall(f"{prompt.system} {prompt.user}"))

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from reflect_r1.files import too_deep
 from reflect_r1.protocol.tools import ToolError
 
 _TAG = re.compile(r"(</?(?:think|tool_call|answer)>)")
@@ -42,6 +43,8 @@ def parse_call(call: str) -> tuple[str, dict[str, Any]]:
         json.dumps(content, ensure_ascii=False, allow_nan=False).encode()
     except (ValueError, RecursionError):
         raise ToolError("The call is not valid JSON.") from None
+    if too_deep(content):
+        raise ToolError("The call is nested too deeply.")
     match content:
         case {"name": str(name), "arguments": dict(arguments)}:
             return name, arguments

@@ -12,7 +12,7 @@ from reflect_r1.errors import UserError
 from reflect_r1.protocol.answers import ABSTENTION
 from reflect_r1.protocol.records import Rollout
 from reflect_r1.protocol.stages import Protocol
-from reflect_r1.readers.rows import as_text, column_name, read_rows
+from reflect_r1.readers.rows import as_text, named_cells, read_rows
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def _prediction(row: Any) -> Prediction:
     def response(value: Any) -> str:
         return "" if value is None else as_text(value, "response")
 
-    cells = {column_name(name): value for name, value in row.items()} if isinstance(row, dict) else {}
+    cells = named_cells(row) if isinstance(row, dict) else {}
     if not cells.keys() >= {"id", "response"}:
         raise ValueError("expected an object with `id` and `response`")
     stages = cells.get("stages") or {}

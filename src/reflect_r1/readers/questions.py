@@ -12,15 +12,17 @@ from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
 from reflect_r1.errors import UserError
-from reflect_r1.files import write_whole
+from reflect_r1.files import MAX_NESTING, too_deep, write_whole
 from reflect_r1.protocol.answers import letters_saying
 from reflect_r1.protocol.questions import Question
 from reflect_r1.readers.items import BAD_ROW, Caption, Item, LeftOut
-from reflect_r1.readers.rows import JSON_LINES, PlacedRow, as_text, column_name, read_rows
+from reflect_r1.readers.rows import JSON_LINES, PlacedRow, as_text, named_cells, read_rows
 from reflect_r1.readers.subtitles import SUBTITLE_SUFFIXES
 
 _COLUMNS = ("id", "video", "question", "options", "answer", "start", "end", "subtitles", "subtitle_offset")
+_MAX_TEXT = 100_000  # characters
 _ENCODER = json.JSONEncoder(ensure_ascii=False, default=str)
+_DECIMAL_COMMA = re.compile(r",(?!\d{3}$)")  # 1,234 could be either
 _LETTERED = re.compile(r"\(?([A-Za-z])[.):]\s+(.+)", re.DOTALL)
 _LETTER = re.compile(r"\(?([A-Za-z])[.)]?")
 
@@ -113,7 +115,7 @@ def _relative_folder(parent: str, folder: str) -> str:
 def _question(row: Any, video_root: str) -> Question:
     if not isinstance(row, dict):
         raise ValueError("expected an object with id, video, question and answer")
-    columns = {column_name(name): value for name, value in row.items()}
+    columns = named_cells(row)
     cells = {name: it for name, it in columns.items() if it is not None and not (type(it) is str and not it.strip())}
     # Only an explicit null hides the answer, so that a misspelt column is not taken for a test set.
     for column in ("id", "video", "question", *["answer"] * (columns.get("answer", "") is not None)):
@@ -133,11 +135,24 @@ def _question(row: Any, video_root: str) -> Question:
         subtitles=absolute_path(as_text(cells["subtitles"], "subtitles"), video_root) if "subtitles" in cells else None,
         subtitle_offset=_seconds(cells, "subtitle_offset", least=-math.inf) or 0.0,
     )
+    _check_limits(question)
     if question.subtitles and not question.subtitles.lower().endswith(SUBTITLE_SUFFIXES):
         raise ValueError(f"`subtitles` must name a file that ends in {', '.join(SUBTITLE_SUFFIXES)}")
     if question.answer or "answer" not in cells:
         return question
     return replace(question, answer=_answer(cells["answer"], question))
+
+
+def _check_limits(question: Question) -> None:
+    text = "".join((question.id, question.video, question.question, *question.options))
+    if len(text) > _MAX_TEXT:
+        raise ValueError(f"the question with its options has {len(text):,} characters, and the limit is {_MAX_TEXT:,}")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:  # as from a terminal or a file name in another encoding
+        raise ValueError(f"{text[max(0, error.start - 30) : error.end]!a} is not UTF-8 text") from None
+    if too_deep(question.tags):
+        raise ValueError(f"a tag is nested more than {MAX_NESTING} deep")
 
 
 def read_span(cells: Mapping[str, Any]) -> tuple[float, float | None]:
@@ -178,12 +193,13 @@ def _options(cells: dict[str, Any]) -> tuple[tuple[str, ...], list[str]]:
     values = cells.get("options")
     if values is None:
         # Single letters past H are more likely tags, such as x or n, unless the options run on to them.
-        columns = [letter for letter in ascii_lowercase if letter in cells]
+        prefix = "option_" if "option_a" in cells else ""
+        columns = [letter for letter in ascii_lowercase if prefix + letter in cells]
         run = sum(column == letter for column, letter in zip(columns, ascii_lowercase, strict=False))
         if columns[run:] and columns[run] <= "h":
             raise ValueError(f"option {ascii_uppercase[run]} is empty, but {columns[run].upper()} is not")
-        values = [cells[letter] for letter in columns[:run]]
-        columns = list(ascii_lowercase[: max(run, 8)])
+        values = [cells[prefix + letter] for letter in columns[:run]]
+        columns = [prefix + letter for letter in ascii_lowercase[: max(run, 8)]]
     if not isinstance(values, list | tuple):
         raise ValueError("`options` must be a list; in a CSV file, use columns A, B, C and so on")
     options = [as_text(value, "options") for value in values]
@@ -208,7 +224,7 @@ def _answer(value: Any, question: Question) -> str:
             raise ValueError(f"the answer is {text}, but there is no `options` list and no column A, B and so on")
         return text
     letters = letters_saying(text, question)
-    if not isinstance(value, str) or (not letters and text.isdigit()):
+    if _could_be_an_index(value, text, letters, len(question.options)):
         raise ValueError(f"the answer {text} could count from 0 or from 1; give the option's letter")
     if letters:
         return letters[0]
@@ -217,11 +233,17 @@ def _answer(value: Any, question: Question) -> str:
     raise ValueError(f"the answer {text!r} is neither a letter from A to {max(question.choices)} nor an option's text")
 
 
+def _could_be_an_index(value: Any, text: str, letters: Sequence[str], options: int) -> bool:
+    if not letters:
+        return not isinstance(value, str) or text.isdigit()
+    return not isinstance(value, str) and value in range(options + 1)
+
+
 def _seconds(cells: Mapping[str, Any], column: str, least: float = 0.0) -> float | None:
     if column not in cells:
         return None
     try:
-        seconds = float(as_text(cells[column], column))
+        seconds = float(_DECIMAL_COMMA.sub(".", as_text(cells[column], column)))
     except ValueError:
         seconds = math.nan
     if not math.isfinite(seconds) or seconds < least:

@@ -3,13 +3,14 @@
 import csv
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import ijson
 
 from reflect_r1.errors import UserError
-from reflect_r1.files import numbered_lines, open_text, parse_json, read_json
+from reflect_r1.files import bounded_lines, numbered_lines, open_text, parse_json, read_json
 
 PlacedRow = tuple[str, Any]
 JSON_LINES = (".jsonl", ".ndjson")
@@ -66,7 +67,7 @@ class AnyCase(dict[str, Any]):
     def __init__(self, row: Any) -> None:
         if not isinstance(row, dict):
             raise TypeError("expected an object")
-        super().__init__({column_name(name): value for name, value in row.items()})
+        super().__init__(named_cells(row))
 
     def __missing__(self, name: str) -> Any:
         if name not in self:
@@ -94,8 +95,17 @@ def misfit(error: Exception) -> str:
     return f"`{error.args[0]}` is missing" if isinstance(error, KeyError) else f"not a row of this format ({error})"
 
 
+@lru_cache(1024)
 def column_name(name: str) -> str:
-    return name.strip().lower()
+    return "_".join(name.lower().split())
+
+
+def named_cells(row: dict[str, Any]) -> dict[str, Any]:
+    cells = {column_name(name): value for name, value in row.items()}
+    if len(cells) < len(row):
+        names = list(map(column_name, row))
+        raise ValueError(f"the column {max(names, key=names.count)!r} appears twice")
+    return cells
 
 
 def as_text(value: Any, column: str) -> str:
@@ -116,7 +126,7 @@ def _json_rows(path: str | Path) -> Iterator[PlacedRow]:
 
 def _csv_rows(path: str | Path, key_column: str) -> Iterator[PlacedRow]:
     with open_text(path) as file:
-        yield from _csv_cells(file, key_column, path)
+        yield from _csv_cells(bounded_lines(file, path), key_column, path)
 
 
 def _csv_cells(lines: Iterator[str], key_column: str, path: str | Path) -> Iterator[PlacedRow]:
@@ -140,7 +150,7 @@ def _find_header(lines: Iterator[str], key_column: str, path: str | Path) -> tup
     """Spreadsheets may put a title above the header, and choose the delimiter by locale."""
     for number, line in enumerate(lines, 1):
         for delimiter in ",;\t":
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True), [])
             if len(cells) > 1 and key_column in map(column_name, cells):
                 return number, delimiter, cells
     raise UserError(f"{path}: no header row with a `{key_column}` column.")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from reflect_r1.errors import UserError
-from reflect_r1.files import open_text
+from reflect_r1.files import bounded_lines, open_text
 from reflect_r1.protocol.subtitles import Cue
 from reflect_r1.readers.rows import as_text, converted_rows
 
@@ -34,7 +34,7 @@ def _demux(path: str, demuxer: str) -> Iterator[Cue]:
     import av  # slow to import, and scoring reads no subtitles
 
     with open_text(path) as file:
-        text = file.read()
+        text = "".join(bounded_lines(file, path))
     for number, line in enumerate(text.split("\n"), 1):  # FFmpeg would pass over such a cue in silence
         if re.match(r"\s*\d+:.*->", line) and not _TIMING[demuxer].match(line):
             raise UserError(f"{path}, line {number}: cannot read the times in {line.strip()!r}.")

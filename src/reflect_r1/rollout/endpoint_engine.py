@@ -111,4 +111,4 @@ def _as_written(message: Any) -> str:
     for call in message.tool_calls or ():
         name, arguments = json.dumps(call.function.name), call.function.arguments
         text += f'<tool_call>{{"name": {name}, "arguments": {arguments}}}</tool_call>'
-    return text.strip()
+    return text.encode(errors="replace").decode().strip()  # a server may cut a character in half

@@ -18,6 +18,7 @@ from reflect_r1.protocol.tools import ToolError
 from reflect_r1.protocol.turns import parse_call
 from reflect_r1.readers.subtitles import read_subtitles
 from reflect_r1.rollout.engine import Engine, Reply, TurnRequest
+from reflect_r1.video.identity import source_digest
 from reflect_r1.video.library import Clip, VideoLibrary
 from reflect_r1.video.overview import plan_overview
 
@@ -92,6 +93,7 @@ def _open(rollout: Rollout, protocol: Protocol, tiling: Tiling, library: VideoLi
     question = rollout.question
     clip = library.open(question.video, question.start, question.end)
     rollout.overview, rollout.search_settings = plan_overview(clip, protocol.overview, tiling), library.settings
+    rollout.source_digest = source_digest(question, library.store.cache)
     if question.subtitles and any(stage.sees_overview for stage in protocol.stages.values()):
         cues = read_subtitles(question.subtitles, question.subtitle_offset)
         # The overview leaves half of the context. At two characters a token or more, cues take at most half of that.

@@ -10,6 +10,7 @@ from transformers import LogitsProcessorList, MinPLogitsWarper, TopKLogitsWarper
 from reflect_r1.backbones.attention import enable_tree
 from reflect_r1.backbones.base import Unit
 from reflect_r1.backbones.vision import VisionEncoder
+from reflect_r1.errors import UserError
 from reflect_r1.rollout.engine import Reply, Sampling, TurnRequest
 from reflect_r1.rollout.model_engine import ModelEngine
 from reflect_r1.rollout.prefix_cache import PrefixCache
@@ -48,6 +49,8 @@ class TransformersEngine(ModelEngine):
         while last:
             # The head may have spare rows that stand for no token.
             logits = self._cache.step(list(last), list(last.values()))[:, : self._vocabulary].float()
+            if not logits.sum().isfinite():
+                raise UserError("The model's logits are not finite. Its weights are damaged, or overflow in float16.")
             self.constraint.apply(logits, [matchers[row] for row in last])
             for row, token in zip(list(last), self._sample(logits), strict=True):
                 if matcher := matchers[row]:

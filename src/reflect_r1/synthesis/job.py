@@ -1,10 +1,10 @@
 """Putting many questions to a model so that a kill costs only the batch in hand."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,6 +21,8 @@ from reflect_r1.readers.questions import relative_path
 from reflect_r1.resumable import Journal, changed_settings, locked
 from reflect_r1.rollout.batches import roll_out_in_batches
 from reflect_r1.rollout.reflector import Reflector
+from reflect_r1.video.cache import ArrayCache
+from reflect_r1.video.identity import is_stale
 
 IfFinished = Literal["refuse", "resume", "overwrite"]
 _MANIFEST = "manifest.json"
@@ -58,7 +60,6 @@ class Job:
         self.folder = self.folder if self.folder.name else self.output.with_name(f"{self.output.name}.work")
         self._journal = Journal(self.folder, "rollouts.rank{}.jsonl")
         self._home = os.path.abspath(self.output.parent)
-        self._file_mark = cache(self._mark)  # a file may come or go during the job
         self._places: dict[str, tuple[Path, int]] = {}
         self._failed: set[str] = set()
 
@@ -66,10 +67,11 @@ class Job:
         """Ask what has not been asked, or failed, under each protocol. Then `rollout` gives the results."""
         protocols = {str(place): protocol.model_dump(mode="json") for place, (_, protocol) in enumerate(tasks)}
         manifest = {"format_version": 1, **self.settings, "protocols": protocols}
+        asked = [question for questions, _ in tasks for question in questions]
         with self._claimed():
             restarts = self._restarts(manifest)
             if not restarts:
-                self._index()
+                self._index(asked)
             if any(pool([bool(self._unfinished(questions)) for questions, _ in tasks])):
                 _ = self._reflector  # a model that does not load must cost no earlier result
             if rank() == 0:
@@ -81,10 +83,12 @@ class Job:
             for questions, protocol in tasks:
                 self._ask(questions, protocol)
             pool([])
-            self._index()
+            self._index(asked)
 
     def rollout(self, question: Question) -> Rollout:
-        rollout = _ENTRY.validate_json(line_at(*self._places[self._key(question)])).rollout
+        if (place := self._places.get(self._key(question))) is None:
+            raise UserError(f"{question.video} changed during the job. Run this again, to ask about it anew.")
+        rollout = _ENTRY.validate_json(line_at(*place)).rollout
         rollout.move_video(question.video)
         return replace(rollout, question=question)
 
@@ -118,20 +122,21 @@ class Job:
         return False
 
     def _key(self, question: Question) -> str:
-        """The same if the output and the videos move together, and another if the question or its video changes."""
+        """The same if the output and the videos move together, and another if the question changes."""
         files = {name: path for name in ("video", "subtitles") if (path := getattr(question, name))}
-        named: dict[str, Any] = {name: self._file_mark(path) for name, path in files.items()}
+        named: dict[str, Any] = {name: relative_path(os.path.abspath(it), self._home) for name, it in files.items()}
         return xxh3_128_hexdigest(_QUESTION.dump_json(replace(question, **named)))
 
-    def _mark(self, path: str) -> str:
-        return f"{relative_path(os.path.abspath(path), self._home)}:{os.path.isfile(path) and os.path.getsize(path)}"
-
-    def _index(self) -> None:
+    def _index(self, asked: Iterable[Question]) -> None:
+        """Find each question's rollout. One made before its files changed does not count."""
         self._places, self._failed = {}, set()
+        questions, cache = {self._key(question): question for question in asked}, ArrayCache()
         for path, lines in self._journal.batches():
             for offset, line in lines.items():
                 with suppress(ValueError):  # damaged, as by a power cut, so it is asked again
                     entry = _ENTRY.validate_json(line)
+                    if entry.key in questions and is_stale(entry.rollout, questions[entry.key], cache):
+                        continue
                     if entry.key not in self._places or entry.key in self._failed:
                         self._places[entry.key] = path, offset
                         (self._failed.add if entry.rollout.error else self._failed.discard)(entry.key)

@@ -3,6 +3,8 @@
 import logging
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,12 +12,11 @@ from pydantic import BaseModel, ValidationError
 from transformers.trainer import TRAINER_STATE_NAME
 
 from reflect_r1.errors import UserError
-from reflect_r1.files import write_whole
+from reflect_r1.files import UNFINISHED_FILE, write_whole
 
 logger = logging.getLogger(__name__)
 
 MANIFEST_FILE = "manifest.json"
-_UNFINISHED_FILE = "UNFINISHED"
 
 
 class Manifest(BaseModel):
@@ -39,26 +40,39 @@ def checkpoints_in(run: Path) -> dict[int, Path]:
     return dict(sorted((int(step), folder) for folder, step in steps.items() if step.isdecimal()))
 
 
+@contextmanager
+def saving_to(folder: Path) -> Iterator[None]:
+    """torch, safetensors and tokenizers each report a full disk in a way of their own."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(
+            f"Cannot save to {folder} ({error}). If its disk is full, make room and pass --resume_from_checkpoint."
+        ) from error
+
+
 def begin_checkpoint(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / _UNFINISHED_FILE).touch()
+    (folder / UNFINISHED_FILE).touch()
 
 
 def seal_checkpoint(folder: Path, settings: dict[str, Any], progress: dict[str, int]) -> None:
-    files = [file for file in sorted(folder.rglob("*")) if file.is_file() and file.name != _UNFINISHED_FILE]
+    files = [file for file in sorted(folder.rglob("*")) if file.is_file() and file.name != UNFINISHED_FILE]
     for file in files:  # older checkpoints are deleted next, so this one must survive a power cut
         with open(file, "rb+") as opened:
             os.fsync(opened.fileno())
     sizes = {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}
     with write_whole(folder / MANIFEST_FILE) as manifest:
         manifest.write(Manifest(settings=settings, progress=progress, files=sizes).model_dump_json(indent=2))
-    (folder / _UNFINISHED_FILE).unlink()
+    (folder / UNFINISHED_FILE).unlink()
 
 
 def is_unfinished(folder: Path) -> bool:
     """Whether a run was stopped while it wrote this checkpoint, which is then safe to delete."""
-    return (folder / _UNFINISHED_FILE).exists() or not any(folder.iterdir())
+    return (folder / UNFINISHED_FILE).exists() or not any(folder.iterdir())
 
 
 def read_manifest(folder: Path) -> Manifest:

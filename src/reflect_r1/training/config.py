@@ -8,6 +8,7 @@ from trl import GRPOConfig, SFTConfig
 
 from reflect_r1.backbones.kernels import KERNELS
 from reflect_r1.errors import UserError
+from reflect_r1.training.health import WINDOW
 
 
 def _setting(default: Any, help: str, **flag: Any) -> Any:
@@ -31,6 +32,7 @@ class TreeSettings:
     freeze_vision_tower: bool = _setting(False, "Leave the vision tower as it is, and keep its features on disk.")
     max_tree_tokens: int = _setting(32_768, "A larger tree is split into several passes, with the same gradient.")
     tree_attention: str = _setting("sdpa", "The tree pass's kernel: sdpa, or on a GPU varlen or flex.")
+    max_failed_videos: int = _setting(20, f"Stop if more of the last {WINDOW} questions had a video that failed.")
     eval_dataset: str | None = _setting(None, "A question file, answered every `eval_steps` or else every epoch.")
     resume_from_checkpoint: str | None = _setting(
         None, "A checkpoint, or with no value the output folder's newest whole one.", nargs="?", const="true"

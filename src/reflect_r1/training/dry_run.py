@@ -2,7 +2,6 @@
 
 import math
 import random
-import shutil
 from collections.abc import Sequence
 from statistics import fmean, median
 from typing import Any, TypeVar
@@ -19,7 +18,6 @@ from reflect_r1.training.config import SDGRPOConfig
 from reflect_r1.training.run_inputs import RunInputs
 from reflect_r1.training.trace_collator import TraceCollator
 from reflect_r1.training.tree_pass import TreePass, plan_passes
-from reflect_r1.video.decode import sampled_shape
 from reflect_r1.video.library import Clip, VideoLibrary
 from reflect_r1.video.overview import plan_overview
 
@@ -33,7 +31,7 @@ def describe_run(inputs: RunInputs, args: Any) -> dict[str, str]:
     """Lines to print, by their labels."""
     library = VideoLibrary(inputs.protocol.search)
     rows = random.Random(0).sample(range(len(inputs.questions)), min(_MEASURED, len(inputs.questions)))
-    shapes = {video: _shape(video, library) for video in {inputs.questions[row].video for row in rows}}
+    shapes = {video: library.store.sampled_shape(video) for video in {inputs.questions[row].video for row in rows}}
     rows = _spread(sorted(rows, key=lambda row: shapes[inputs.questions[row].video]), _DECODED)
 
     videos = len({question.video for question in inputs.questions})
@@ -47,11 +45,6 @@ def describe_run(inputs: RunInputs, args: Any) -> dict[str, str]:
     else:
         lines |= _sft_work(inputs, args, library, rows)
     return lines | _disk(inputs, args, library, shapes, rows)
-
-
-def _shape(video: str, library: VideoLibrary) -> tuple[int, int]:
-    settings = library.settings
-    return sampled_shape(video, settings.fps, settings.max_candidates, library.store.max_pixels)
 
 
 def _spread(items: Sequence[T], count: int) -> list[T]:
@@ -161,7 +154,7 @@ def _disk(
     needed = videos * fmean(frames * (pixels * per_pixel + vector_bytes) for frames, pixels in shapes.values())
 
     cache = library.store.cache
-    free = shutil.disk_usage(cache.folder).free
+    free = cache.free
     lines = {
         "frame store": f"about {_size(needed)}{', plus frozen features,' if args.freeze_vision_tower else ''} in "
         f"{cache.folder}, which is limited to {_size(cache.size_limit)} and has {_size(free)} free"

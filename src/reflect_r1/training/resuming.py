@@ -7,16 +7,19 @@ from typing import Any
 
 from peft import PeftModel
 from transformers import TrainerCallback
+from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_utils import rotate_checkpoints
 
 from reflect_r1.backbones.loading import load_model
 from reflect_r1.errors import UserError
+from reflect_r1.files import UNFINISHED_FILE
 from reflect_r1.training.checkpoints import (
     begin_checkpoint,
     checkpoints_in,
     find_checkpoint,
     is_unfinished,
     read_manifest,
+    saving_to,
     seal_checkpoint,
     wants_resume,
 )
@@ -97,13 +100,34 @@ class ResumingMixin:
         # The Trainer would delete older checkpoints while other ranks are still writing this one.
         limit, args.save_total_limit = args.save_total_limit, None
         try:
-            super()._save_checkpoint(model, trial)  # type: ignore[misc]
+            with saving_to(folder):
+                super()._save_checkpoint(model, trial)  # type: ignore[misc]
         finally:
             args.save_total_limit = limit
         self.accelerator.wait_for_everyone()
         if args.should_save:
             seal_checkpoint(folder, self._run_settings(), self._progress())
             rotate_checkpoints(run, limit, self.state.best_model_checkpoint, use_mtime=True)
+
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        """A checkpoint, which is an internal call, has a mark of its own for longer."""
+        folder = Path(output_dir or self.args.output_dir)
+        marks = self.args.should_save and not _internal_call
+        with saving_to(folder):
+            if marks:
+                folder.mkdir(parents=True, exist_ok=True)
+                (folder / UNFINISHED_FILE).touch()
+            super().save_model(output_dir, _internal_call=True)  # type: ignore[misc]
+        if marks:
+            (folder / UNFINISHED_FILE).unlink()
+        if self.args.push_to_hub and not _internal_call:
+            self.push_to_hub("Model save", revision=self.args.hub_revision)  # type: ignore[attr-defined]
+
+    def save_state(self) -> None:
+        if self.accelerator.is_main_process:
+            path = Path(self.args.output_dir) / TRAINER_STATE_NAME
+            self.state.save_to_json(partial := f"{path}.partial")
+            Path(partial).replace(path)
 
 
 class SaveBetweenGenerations(TrainerCallback):

@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from pathlib import Path
 
+from reflect_r1.files import naming_full_disk
 from reflect_r1.protocol.records import Rollout, write_rollouts
 
 logger = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ class RolloutLog:
     def add(self, rollouts: list[Rollout]) -> None:
         if self.path:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with open(self.path, "a", encoding="utf-8") as file:
+            with naming_full_disk(self.path), open(self.path, "a", encoding="utf-8") as file:
                 write_rollouts(rollouts, file)
         self._watch_format(rollouts)
 

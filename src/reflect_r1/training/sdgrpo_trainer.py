@@ -132,6 +132,7 @@ class SDGRPOTrainer(TreeTrainerMixin, GRPOTrainer):
             batches = list(map(self.prepare_batch, rollouts, advantages))
 
         everyones = gather_object([rollout for part in rollouts for rollout in part])
+        self.health.note_questions([rollout.error for rollout in everyones[:: self.num_generations]])
         for key, value in rollout_statistics(everyones).items():
             self._metrics["train"][key].append(value)
         if self.accelerator.is_main_process:

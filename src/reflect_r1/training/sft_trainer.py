@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate.utils import gather_object
 from torch import Tensor
 from trl import SFTTrainer
 
@@ -71,8 +72,9 @@ class ReflectSFTTrainer(TreeTrainerMixin, SFTTrainer):
             return SFTTrainer.compute_loss(self, model, model_inputs, num_items_in_batch=num_items_in_batch)
 
         passes = self._equalize(inputs["passes"])
-        counts = torch.tensor([inputs[key] for key in ("traces", "failed", "too_long")], device=device)
+        counts = torch.tensor([inputs["traces"], len(inputs["faults"]), inputs["too_long"]], device=device)
         traces, failed, too_long = self.accelerator.reduce(counts, "sum").tolist()
+        self.health.note_questions([*[None] * (traces - failed), *(gather_object(inputs["faults"]) if failed else ())])
         self._metrics["train"]["failed"].append(failed / traces)
         self._metrics["train"]["too_long"].append(too_long / traces)
         return self._sum_over_passes(model, passes, loss_of)

@@ -21,7 +21,7 @@ _SHRINK = 0.8
 
 @dataclass
 class TraceCollator:
-    """Lays traces out as the student would have seen them. `failed` and `too_long` say which it left out."""
+    """Lays traces out as the student would have seen them. `faults` and `too_long` say which it left out."""
 
     protocol: Protocol
     backbone: Backbone
@@ -32,14 +32,14 @@ class TraceCollator:
 
     def __call__(self, rows: list[TracePlace]) -> dict[str, Any]:
         conversations: list[Tokens] = []
-        failed = too_long = 0
+        faults, too_long = list[str](), 0
         for row in rows:
             trace = TraceReader(self.protocol, self.video_root).read(row)
             try:
                 stages, left_out = self._fit(trace)
             except VideoError as error:
                 logger.warning("Trace %s is skipped: %s", trace.question.id, error)
-                failed += 1
+                faults.append(str(error))
                 continue
             if left_out:
                 logger.warning(
@@ -49,7 +49,7 @@ class TraceCollator:
                 too_long += 1
             conversations += [tokens for name, tokens in stages.items() if name not in left_out]
         passes = plan_passes(conversations, self.backbone, self.max_tree_tokens)
-        return {"passes": passes, "traces": len(rows), "failed": failed, "too_long": too_long}
+        return {"passes": passes, "traces": len(rows), "faults": faults, "too_long": too_long}
 
     @property
     def _limit(self) -> int:

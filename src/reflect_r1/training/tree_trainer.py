@@ -1,18 +1,24 @@
 """What the SFT and SD-GRPO trainers share: a protocol, a loss made of tree passes, and evaluation by rollouts."""
 
+import json
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
+from transformers.trainer import TRAINING_ARGS_NAME
 from trl.models.utils import unwrap_model_for_generation
 from xxhash import xxh3_64_hexdigest
 
 from reflect_r1.backbones.attention import enable_tree, headless
+from reflect_r1.backbones.loading import checkpoint_identity
 from reflect_r1.backbones.vision import VisionEncoder
 from reflect_r1.errors import UserError
+from reflect_r1.files import write_whole
 from reflect_r1.protocol.loading import CHECKPOINT_FILE, load_protocol, save_protocol
 from reflect_r1.protocol.statistics import rollout_statistics
 from reflect_r1.ranks import pool
@@ -20,6 +26,7 @@ from reflect_r1.rollout.batches import roll_out_in_batches
 from reflect_r1.rollout.engine import Engine, Sampling
 from reflect_r1.rollout.transformers_engine import TransformersEngine
 from reflect_r1.training.data import QuestionSource, checked_questions
+from reflect_r1.training.health import HealthWatch
 from reflect_r1.training.lora import finish_adapter, model_arguments, widen_adapter
 from reflect_r1.training.resuming import ResumingMixin
 from reflect_r1.training.run_inputs import RunInputs
@@ -50,8 +57,9 @@ class TreeTrainerMixin(ResumingMixin):
         if args.deepspeed_plugin:  # without this, ZeRO-3 saves only shards, which no later phase can load
             args.deepspeed_plugin.deepspeed_config["zero_optimization"][_GATHER_ON_SAVE] = True
         self.library = VideoLibrary(self.protocol.search, args.device)
-        ids = xxh3_64_hexdigest("\n".join(question.id for question in inputs.questions).encode())
-        self._data_identity = {"rows": len(inputs.questions), "ids": ids}
+        asked = json.dumps([(it.id, it.question, it.options, it.answer, it.start, it.end) for it in inputs.questions])
+        self._data_identity = {"rows": len(inputs.questions), "digest": xxh3_64_hexdigest(asked.encode())}
+        self._start = model if isinstance(model, str) else None
         return {
             **model_arguments(model, args, inputs.peft_config, inputs.quantization_config),
             "args": args,
@@ -73,6 +81,26 @@ class TreeTrainerMixin(ResumingMixin):
             self.vision.freeze(headless(self.model))
         self.timer = StepTimer(lambda key, value: self._metrics["train"][key].append(value), self.args.device)
         self.add_callback(self.timer)
+        self.health = HealthWatch(self.args.max_failed_videos, self.args.fp16)
+        self.add_callback(self.health)
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        output = super().train(*args, **kwargs)
+        if self.health.cause:
+            self.accelerator.wait_for_everyone()  # a launcher kills all ranks when one exits
+            checkpoint = Path(self.args.output_dir) / f"checkpoint-{self.state.global_step}"
+            raise UserError(f"Training stopped, and saved {checkpoint}. {self.health.cause}")
+        return output
+
+    def _get_grad_norm(self, model: Any, grad_norm: Any = None) -> Any:
+        grad_norm = super()._get_grad_norm(model, grad_norm)  # type: ignore[misc]
+        skipped = not math.isfinite(grad_norm or 0)
+        # DeepSpeed and a loss scaler skip such an update by themselves. An optimizer passes over what has no gradient.
+        if skipped and not (self.is_deepspeed_enabled or self.accelerator.scaler):
+            model.zero_grad(set_to_none=True)
+        self._metrics["train"]["skipped_updates"].append(float(skipped))
+        self.health.note_update(self.state.global_step + 1, skipped)
+        return grad_norm
 
     def get_batch_samples(self, *args: Any, **kwargs: Any) -> Any:
         with self.timer.part("data"):
@@ -93,11 +121,11 @@ class TreeTrainerMixin(ResumingMixin):
         total: Tensor | float = 0.0
         for tree_pass in passes[:-1]:
             with self._accumulating(model):
-                loss = loss_of(tree_pass)
+                loss = _spoiled_unless_finite(loss_of(tree_pass))
                 if loss.requires_grad:
                     self.accelerator.backward(loss, **({"scale_wrt_gas": False} if self.is_deepspeed_enabled else {}))
             total += loss.detach()
-        return total + loss_of(passes[-1])
+        return total + _spoiled_unless_finite(loss_of(passes[-1]))
 
     @contextmanager
     def _accumulating(self, model: Any) -> Iterator[None]:
@@ -150,10 +178,16 @@ class TreeTrainerMixin(ResumingMixin):
         adapter = getattr(self.model, "peft_config", {}).get("default")
         return super()._run_settings() | {
             "dataset_name": self._data_identity,
+            "model_name_or_path": self._start_identity,
             "freeze_vision_tower": self.args.freeze_vision_tower,
             "lora_r": getattr(adapter, "r", None),
             "zero_stage": getattr(self.args.deepspeed_plugin, "zero_stage", None),
         }
+
+    @cached_property
+    def _start_identity(self) -> dict[str, str | None]:
+        """The model that a run starts from is its KL reference, or its adapter's base."""
+        return {"digest": self._start and checkpoint_identity(self._start)}
 
     def check_resumable(self, checkpoint: Path) -> dict[str, int]:
         progress = super().check_resumable(checkpoint)
@@ -167,9 +201,23 @@ class TreeTrainerMixin(ResumingMixin):
         """TRL reports each run's model family and hardware to the Hub. We send nothing that was not asked for."""
 
     def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
-        folder = Path(output_dir or self.args.output_dir)
+        try:
+            self._save_whole(Path(output_dir or self.args.output_dir), state_dict)
+        except ValueError as error:  # which under DeepSpeed would make the Trainer save again, with no weights
+            raise OSError(str(error)) from error
+
+    def _save_whole(self, folder: Path, state_dict: Any) -> None:
         if self.args.should_save:
             save_protocol(self.protocol, folder)
-        super()._save(output_dir, state_dict)  # type: ignore[misc]
+        super()._save(str(folder), state_dict)  # type: ignore[misc]
         if self.args.should_save:
             finish_adapter(self.model, folder)
+            # The Trainer pickles its settings, with any Hub token in them.
+            (folder / TRAINING_ARGS_NAME).unlink(missing_ok=True)
+            with write_whole(folder / "training_args.json") as file:
+                json.dump(self.args.to_dict(), file, indent=2, default=str)
+
+
+def _spoiled_unless_finite(loss: Tensor) -> Tensor:
+    """An infinite loss may have a finite gradient. As NaN, it reaches every rank, and all skip the update."""
+    return loss * torch.where(loss.isfinite(), 1.0, torch.nan)

@@ -70,8 +70,7 @@ def open_video(path: str | Path) -> Iterator[tuple[InputContainer, VideoStream]]
     try:
         with av.open(f"file:{Path(path).absolute()}", options=options) as container:
             stream = _main_stream(path, container)
-            # An index of more frames than the file holds, unlike a wrong duration, is a sure sign.
-            if any(entry.pos + entry.size > size for entry in stream.index_entries[-1:]):
+            if _stops_short(path, size, container):
                 raise _cut_off(path)
             yield container, stream
     except av.FFmpegError as error:
@@ -89,10 +88,22 @@ def _main_stream(path: str | Path, container: InputContainer) -> VideoStream:
     stream = next((it for it in moving if it is best), moving[0])
     if stream.codec_context is None:
         raise VideoError(f"{path}: FFmpeg has no decoder for its video stream.")
-    if stream.width * stream.height > MAX_PIXELS:
-        raise VideoError(f"{path}: its frames are {stream.width} x {stream.height}, over {MAX_PIXELS:,} pixels.")
+    width, height = stream.codec_context.width, stream.codec_context.height
+    if width * height > MAX_PIXELS:
+        raise VideoError(f"{path}: its frames are {width} x {height}, over {MAX_PIXELS:,} pixels.")
     stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}  # the size may change midway
     return stream
+
+
+def _stops_short(path: str | Path, size: int, container: InputContainer) -> bool:
+    """Unlike a wrong duration, these are sure signs."""
+    with open(path, "rb") as file:
+        if container.format.name == "avi":  # it begins with its size, unless it was written to a pipe
+            return size < int.from_bytes(file.read(8)[4:], "little") < 2**32 - 1
+        if container.format.name == "gif":  # a picture ends with a zero, and the file with a semicolon
+            file.seek(max(0, size - 32))
+            return b"\0;" not in file.read()
+    return any(entry.pos + entry.size > size for it in container.streams for entry in it.index_entries[-1:])
 
 
 def _cut_off(path: str | Path) -> VideoError:
@@ -120,9 +131,12 @@ def read_timeline(path: str | Path) -> Timeline:
         usual = 1 / float(stream.guessed_rate or 25)
         may_jump = bool(container.format.flags & av.format.Flags.ts_discont.value)
         coded, count, last, seekable, partial = list[Coded](), 0, (float("-inf"), 0), True, False
-        for packet in (it for it in container.demux(stream) if it.size):
+        for packet in (it for it in container.demux() if it.size):
             alive()
-            count, partial = count + 1, packet.is_corrupt
+            partial = packet.is_corrupt  # the file may stop within the sound
+            if packet.stream_index != stream.index:
+                continue
+            count += 1
             if count > MAX_FRAMES:
                 raise VideoError(f"{path}: has over {MAX_FRAMES:,} frames.")
             if (stamp := packet.pts if stamped else packet.dts) is not None:
@@ -168,8 +182,8 @@ def stated_shape(path: str | Path) -> tuple[float, int]:
     """The seconds and the pixels of a frame that the header gives, if it gives any."""
     with open_video(path) as (container, stream):
         seconds = float((stream.duration or 0) * (stream.time_base or 0)) or (container.duration or 0) / av.time_base
-        believable = 0 < seconds <= MAX_HOURS * 3600
-        return seconds if believable else read_timeline(path).duration, stream.width * stream.height
+        pixels = stream.codec_context.width * stream.codec_context.height
+    return seconds if 0 < seconds <= MAX_HOURS * 3600 else read_timeline(path).duration, pixels
 
 
 def stated_duration(path: str | Path) -> float:

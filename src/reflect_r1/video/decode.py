@@ -117,7 +117,7 @@ class _Decoding:
         """A frame that the decoder does not give is stood in for by the one on screen."""
         due, shown, scaler = deque(sorted(self.wanted)), None, VideoReformatter()
         with open_video(self.path) as (container, stream):
-            stream.thread_type = "AUTO"
+            stream.codec_context.thread_type = "AUTO"
             for start, frame in chain(self._frames(stream, container.demux(stream)), [(math.inf, None)]):
                 while shown is not None and due and due[0] < start:
                     self.pictures[due.popleft()] = self.look.jpeg(shown, scaler)

@@ -29,6 +29,7 @@ _REPORT_SECONDS = 0.1
 
 class _Helper:
     def __init__(self) -> None:
+        self._started = False
         self.connection, theirs = Pipe()
         with theirs:
             self.process = subprocess.Popen(
@@ -41,14 +42,15 @@ class _Helper:
             )
 
     def call(self, function: Callable[..., Any], path: str | Path, *args: Any) -> tuple[str, Any]:
-        timeout, wait, progress = _timeout(), float(_START_SECONDS), None
+        timeout, progress = _timeout(), None
+        wait = timeout if self._started else max(timeout, _START_SECONDS)
         try:
             self.connection.send((os.getcwd(), function, path, args))
             while self.connection.poll(wait):
                 kind, content = self.connection.recv()
                 if kind != "alive":
                     return kind, content
-                wait = timeout
+                wait, self._started = timeout, True
                 if content:
                     name = f"Decoding {Path(path).name}"
                     progress = progress or tqdm(desc=name, total=content[1], unit="frame", delay=3, leave=False)

@@ -29,7 +29,7 @@ def numbered_frames(path: str | Path, numbers: Sequence[int]) -> list[tuple[int,
     timeline, look, pictures = read_timeline(path), first_look(path, max_pixels=1), []
     starts = [start for start in timeline.starts if start > -TOLERANCE or not timeline.stamped]  # the rest is trimmed
     with open_video(path) as (container, stream):
-        stream.thread_type = "AUTO"
+        stream.codec_context.thread_type = "AUTO"
         frames, following, clock = container.decode(stream), 0, Clock(stream)
 
         def reached(frame: av.VideoFrame, place: int, number: int) -> bool:

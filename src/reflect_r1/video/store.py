@@ -12,7 +12,6 @@ from functools import cached_property, lru_cache
 from io import BytesIO
 from itertools import pairwise
 from multiprocessing.pool import AsyncResult, ThreadPool
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,12 +19,11 @@ from PIL import Image
 from xxhash import xxh3_128_hexdigest
 
 from reflect_r1.errors import UserError, VideoError
-from reflect_r1.files import file_digest
 from reflect_r1.protocol.frames import Frame, Overview, Picture, Size, Tiling, Visual
 from reflect_r1.protocol.stages import SearchSettings
 from reflect_r1.video.cache import ArrayCache
-from reflect_r1.video.container import file_status
-from reflect_r1.video.decode import DecodedVideo, decode_video
+from reflect_r1.video.decode import DecodedVideo, decode_video, sampled_shape
+from reflect_r1.video.identity import content_digest, file_uri, file_version
 from reflect_r1.video.pixels import fit_within
 
 _VERSION = 2  # raise it whenever decoding gives other pictures
@@ -71,7 +69,7 @@ class FrameStore:
         return FrameStore, (self.settings,)
 
     def open(self, path: str) -> StoredVideo:
-        video = self._open_version(path, _version(path))
+        video = self._open_version(path, file_version(path))
         if isinstance(video, str):
             raise VideoError(video)
         return video
@@ -93,6 +91,9 @@ class FrameStore:
                     for result in pending.popleft():
                         result.get()
                     yield
+
+    def sampled_shape(self, path: str) -> tuple[int, int]:
+        return sampled_shape(path, self.settings.fps, self.settings.max_candidates, self.max_pixels)
 
     def fit(self, size: Size) -> Size:
         return fit_within(*size, self.max_pixels)
@@ -141,7 +142,7 @@ class FrameStore:
         try:
             return self.open(path)
         except VideoError:
-            content = bytes(self.cache.map_bytes(f"last/{_uri(path)}")).decode()
+            content = bytes(self.cache.map_bytes(f"last/{file_uri(path)}")).decode()
             if video := self._stored(self._key(content)):
                 return video
             raise
@@ -149,14 +150,14 @@ class FrameStore:
     def _key(self, content: str) -> str:
         return f"frames/{_VERSION}/{content}/{self.settings.fps}/{self.settings.max_candidates}/{self.max_pixels}"
 
-    def _load(self, path: str, file_version: str) -> StoredVideo | str:
+    def _load(self, path: str, version: str) -> StoredVideo | str:
         """The video, or why it cannot be read, so that a time-out is not waited for twice."""
         try:
-            content = self._content_digest(path, file_version)
-            video = self._stored(self._key(content)) or self._decode(path, file_version, self._key(content))
+            content = content_digest(path, version, self.cache)
+            video = self._stored(self._key(content)) or self._decode(path, version, self._key(content))
         except VideoError as error:
             return str(error)
-        if self.cache.map_bytes(last := f"last/{_uri(path)}") != content.encode():
+        if self.cache.map_bytes(last := f"last/{file_uri(path)}") != content.encode():
             self.cache.put_bytes(last, content.encode())
         return video
 
@@ -168,9 +169,9 @@ class FrameStore:
         width, height = entry["size"].tolist()
         return StoredVideo(tuple(entry["times"].tolist()), pictures, (width, height), entry["duration"].item(), key)
 
-    def _decode(self, path: str, file_version: str, key: str) -> StoredVideo:
+    def _decode(self, path: str, version: str, key: str) -> StoredVideo:
         video = decode_video(path, self.settings.fps, self.settings.max_candidates, self.max_pixels)
-        if _version(path) != file_version:
+        if file_version(path) != version:
             raise VideoError(f"{path}: changed while it was being read.")
         self.cache.put_bytes(f"{key}/jpegs", b"".join(video.pictures))
         self.cache.put(
@@ -181,27 +182,6 @@ class FrameStore:
             duration=np.array([video.duration]),
         )
         return self._stored(key) or StoredVideo(video.times, video.pictures, video.size, video.duration, key)
-
-    def _content_digest(self, path: str, file_version: str) -> str:
-        """Hash the whole file, once for each time that it changes."""
-        key = f"digest/{_uri(path)}/{file_version}"
-        if entry := self.cache.get(key):
-            return entry["digest"].tobytes().hex()
-        try:
-            digest = file_digest(path)
-        except OSError as error:
-            raise VideoError(f"{path}: {error.strerror}.") from error
-        self.cache.put(key, digest=np.frombuffer(digest, np.uint8))
-        return digest.hex()
-
-
-def _version(path: str) -> str:
-    stat = file_status(path)
-    return f"{stat.st_ino}/{stat.st_size}/{stat.st_mtime_ns}/{stat.st_ctime_ns}"
-
-
-def _uri(path: str) -> str:
-    return Path(os.path.abspath(path)).as_uri()
 
 
 def _render(video: StoredVideo | None, frame: Frame, size: Size) -> Image.Image:
