@@ -11,7 +11,7 @@ import numpy as np
 from reflect_r1.protocol.frames import Frame
 from reflect_r1.protocol.tools import Tool, ToolError, ToolResult
 from reflect_r1.video.library import Clip
-from reflect_r1.video.selection import scale_relevance, select_diverse, spread_evenly
+from reflect_r1.video.selection import cosines_between, scale_relevance, select_diverse, spread_evenly
 
 _TIME = re.compile(r"(?:(?:(\d{1,9}):)?(\d{1,9}):)?(-?\d*\.?\d+)\s*(?:s|secs?|seconds?)?", re.IGNORECASE)
 _PARAMETERS = {
@@ -79,8 +79,8 @@ def _number(arguments: dict[str, Any], name: str, default: float) -> float:
 def search(clip: Clip, request: Request) -> list[tuple[Frame, float]]:
     """Frames in time order, each with its cosine to the query. An empty query samples evenly, and scores 0."""
     if request.query:
-        vectors = clip.embeddings[request.window]
-        cosines = vectors @ clip.library.embedder.embed_query(request.query)
+        vectors = clip.embeddings[request.window[0] : request.window[-1] + 1]
+        cosines = cosines_between(vectors, clip.library.embedder.embed_query(request.query))
         chosen = sorted(select_diverse(scale_relevance(cosines), vectors, request.count))
     else:
         cosines = np.zeros(len(request.window))

@@ -11,6 +11,11 @@ def spread_evenly(total: int, count: int) -> list[int]:
     return [(2 * part + 1) * total // (2 * count) for part in range(count)]
 
 
+def cosines_between(vectors: np.ndarray, others: np.ndarray) -> np.ndarray:
+    # Not by BLAS, whose threads go on spinning afterwards, and take the cores from the embedder's.
+    return np.einsum("...i,...i->...", vectors, others)
+
+
 def scale_relevance(cosines: np.ndarray) -> np.ndarray:
     """Scale to 0..1. Frames that all match equally, as in a still video, are all fully relevant."""
     spread = np.ptp(cosines)
@@ -30,13 +35,14 @@ def select_diverse(relevance: np.ndarray, vectors: np.ndarray, count: int) -> li
     Returns:
         Distinct indices, in the order chosen.
     """
-    features = relevance[:, None].astype(np.float64) * vectors
-    gains = np.square(features).sum(axis=1)
+    relevance = relevance.astype(np.float64)
+    gains = relevance**2 * cosines_between(vectors, vectors)
     cholesky = np.zeros((count, len(relevance)))
     chosen: list[int] = []
     while len(chosen) < count and gains.max() > _MIN_GAIN:
         best = int(gains.argmax())
-        row = (features @ features[best] - cholesky[:, best] @ cholesky) / np.sqrt(gains[best])
+        kernel = relevance * relevance[best] * cosines_between(vectors, vectors[best])
+        row = (kernel - (cholesky[:, best, None] * cholesky).sum(axis=0)) / np.sqrt(gains[best])
         cholesky[len(chosen)] = row
         gains -= np.square(row)
         gains[best] = -np.inf
