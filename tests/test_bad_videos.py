@@ -4,6 +4,7 @@ import os
 import pickle
 import shutil
 import sqlite3
+import struct
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -172,3 +173,20 @@ def test_index_shows_what_remains_and_search_keeps_other_pictures(models, videos
     shutil.copy(videos[1], tmp_path / "a.mp4")
     assert "--overwrite" in refusal(capsys, main, *search)
     main([*search, "--overwrite"])
+
+
+@pytest.mark.parametrize("factor", [0, 0.25, 50])
+@pytest.mark.parametrize(
+    ("name", "mark", "offset", "form"),
+    [("a.mkv", b"\x44\x89\x88", 3, ">d"), ("a.avi", b"strh", 40, "<I"), ("a.mp4", b"mvhd", 20, ">I")],
+)
+def test_a_header_with_a_wrong_length(ffmpeg, tmp_path, name, mark, offset, form, factor):
+    ffmpeg("-f", "lavfi", "-i", "testsrc=d=4:s=96x64", tmp_path / name)
+    store, content = FrameStore(SearchSettings()), bytearray((tmp_path / name).read_bytes())
+    honest, place = store.open(str(tmp_path / name)), content.index(mark) + offset
+    (stated,) = struct.unpack_from(form, content, place)
+    assert stated in (4000, 100)  # milliseconds, or frames
+    struct.pack_into(form, content, place, int(stated * factor))
+    (tmp_path / name).write_bytes(content)
+    lying = store.open(str(tmp_path / name))
+    assert (lying.times, lying.pictures, lying.duration) == (honest.times, honest.pictures, pytest.approx(4))

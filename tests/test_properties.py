@@ -87,6 +87,7 @@ def test_advantages_ignore_another_stages_rewards(data, group, stage, scale):
 @given(TEXT | CALL | TEXT.map(answer))
 @example(call(query=json.loads("[" * 300 + "]" * 300)))  # deeper than a record can be saved
 @example(call(query="a", start_time="\u00b2"))
+@example(call(query="a", start_time="1" * 300_000 + "x"))  # a careless pattern would take half an hour
 @example(call(query="\x00", end_time="9" * 400))
 def test_any_output_parses_or_fails_cleanly(protocol, library, questions, text):
     script = Script({stage: [text] * 10 for stage in protocol.stages})

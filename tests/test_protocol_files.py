@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from reflect_r1.backbones import loading
 from reflect_r1.errors import UserError
 from reflect_r1.protocol.loading import load_protocol, save_protocol
 
@@ -44,3 +45,15 @@ def test_mistakes_name_the_file_and_the_cause(tmp_path, text, message):
     with pytest.raises(UserError, match=r"mine\.yaml") as caught:
         load_protocol(tmp_path / "mine.yaml")
     assert message in str(caught.value)
+
+
+def test_a_checkpoint_from_the_hub_cannot_choose_code_to_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(loading, "optional_file", lambda *args: str(tmp_path / "protocol.yaml"))
+    save_protocol(load_protocol("paper"), tmp_path)
+    assert loading.resolve_protocol("someone/model", None) == load_protocol("paper")
+    save_protocol(load_protocol("paper").model_copy(update={"judge": "operator:eq"}), tmp_path)
+    for override in (None, "direct"):
+        with pytest.raises(UserError, match="would run operator:eq"):
+            loading.resolve_protocol("someone/model", override)
+    for trusted in (("someone/model", tmp_path / "protocol.yaml"), (str(tmp_path), None)):
+        assert loading.resolve_protocol(*trusted).judge == "operator:eq"

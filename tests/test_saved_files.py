@@ -3,6 +3,7 @@
 import json
 import re
 
+import layouts
 import pytest
 from scripts import refusal
 
@@ -13,7 +14,9 @@ from reflect_r1.cli.recipes import ScriptArguments, parse_recipe
 from reflect_r1.errors import UserError
 from reflect_r1.protocol.loading import save_protocol
 from reflect_r1.protocol.questions import Question
+from reflect_r1.readers.format import format_named
 from reflect_r1.readers.questions import read_questions, split_options, typed_question
+from reflect_r1.readers.sources import read_source
 
 RECIPE = "model_name_or_path: m\ndataset_name: t.jsonl\n"
 ROW = {
@@ -74,6 +77,18 @@ def test_no_break_spaces_after_an_options_letter():
     assert split_options("A)\u00a0a cup\n\u00a0B)\u00a0a pen") == ["A)\u00a0a cup", "B)\u00a0a pen"]
 
 
+@pytest.mark.parametrize(
+    ("name", "clean", "saved"),
+    [("mlvu", '"answer": "a cup"', '"answer": "a\u00a0cup"'), ("video_r1", '"multiple choice"', '"Multiple Choice "')],
+)
+def test_a_published_file_that_was_edited(tmp_path, videos, name, clean, saved):
+    root = getattr(layouts, name)(tmp_path, videos[0])
+    expected, file = read_source(format_named(name), str(root)).questions, min(root.rglob("*.json"))
+    assert clean in file.read_text()
+    file.write_text(file.read_text().replace(clean, saved))
+    assert read_source(format_named(name), str(root)).questions == expected
+
+
 def test_numbers_in_a_recipe(tmp_path):
     settings = "learning_rate: 1e-6\nmax_steps: 1e3\nlr_scheduler_kwargs: {min_lr: 1E-7}\nrun_name: 007\nseed: 010\n"
     (tmp_path / "r.yaml").write_bytes(f"\ufeff{RECIPE}\n{settings}output_dir: 2027".replace("\n", "\r\n").encode())
@@ -89,6 +104,7 @@ def test_numbers_in_a_recipe(tmp_path):
         ("max_steps: 2.5", "`max_steps` is 2.5, and must be a whole number"),
         ("learning_rate: 0,001", "`learning_rate` is '0,001', and must be a number"),
         ("freeze_vision_tower: flase", "must be true or false"),
+        ("save_strategy:", "`save_strategy` has no value"),
         ("Learning_Rate: 1", "Did you mean `learning_rate`?"),
     ],
 )

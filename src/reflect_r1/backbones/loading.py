@@ -86,12 +86,24 @@ def resolve_protocol(
     name = model_name(model)
 
     def stored() -> str | None:
-        return optional_file(name, CHECKPOINT_FILE) if name and (on_hub or Path(name).is_dir()) else None
+        if not name or Path(name).is_dir():
+            return optional_file(name, CHECKPOINT_FILE) if name else None
+        if path := optional_file(name, CHECKPOINT_FILE) if on_hub else None:
+            _refuse_other_code(name, path)
+        return path
 
     source = override or stored() or default
     if source is None:
         raise UserError(f"{name} stores no protocol. Name one with --protocol: paper, released, direct or a YAML file.")
     return load_protocol(source, stored)
+
+
+def _refuse_other_code(name: str, path: str) -> None:
+    """A stranger's checkpoint may not choose what is imported and called here."""
+    protocol, ours = load_protocol(path), list(map(load_protocol, ("paper", "random_frames")))
+    named, *known = ({it.judge, *it.tools.values()} for it in (protocol, *ours))
+    if others := named.difference(*known):
+        raise UserError(f"The protocol of {name} would run {min(others)}. If you trust that, pass --protocol {path}")
 
 
 def checkpoint_identity(name: str) -> str:

@@ -64,6 +64,8 @@ class _RecipeParser(TrlParser):
             if name not in flags:
                 raise UserError(f"{self.recipe}: unknown setting `{name}`.{suggestion(name, flags)}")
             flag = flags[name]
+            if value is None and flag.choices and flag.default is not None:
+                raise UserError(f"{self.recipe}: `{name}` has no value.")
             if value is False and "no" in (flag.choices or ()):
                 value = values[name] = "no"  # YAML reads a bare no as false
             if flag.choices and value is not None and value not in flag.choices:
@@ -94,5 +96,7 @@ def parse_recipe(script_class: Any, config_class: Any, argv: Sequence[str] | Non
                 raise UserError(f"{recipe}: expected `name: value` lines.")
     try:
         return parser.parse_args_and_config(argv)
-    except ValueError as error:  # the libraries' own checks of their settings
-        raise UserError(str(error)) from error
+    except UserError:
+        raise
+    except (ValueError, TypeError) as error:  # the libraries' own checks of their settings
+        raise UserError(f"{parser.recipe or 'The flags'}: {error}") from error

@@ -13,7 +13,7 @@ from reflect_r1.protocol.tools import Tool, ToolError, ToolResult
 from reflect_r1.video.library import Clip
 from reflect_r1.video.selection import cosines_between, scale_relevance, select_diverse, spread_evenly
 
-_TIME = re.compile(r"(?:(?:(\d{1,9}):)?(\d{1,9}):)?(-?\d*\.?\d+)\s*(?:s|secs?|seconds?)?", re.IGNORECASE)
+_TIME = re.compile(r"(?:(?:(\d{1,9}):)?(\d{1,9}):)?(-?(?:\d*\.)?\d+)\s*(?:s|secs?|seconds?)?", re.IGNORECASE)
 _PARAMETERS = {
     "query": {"type": "string", "description": "What the frames should show."},
     "start_time": {"type": "number", "description": "Seconds. The default is the start of the video."},

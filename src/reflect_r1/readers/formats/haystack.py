@@ -28,7 +28,7 @@ def read(path: Path, video_root: Path | None) -> list[Question]:
                 **{name: row[name] for name in ("question", "answer")},
                 **present(row, "video_id", "duration_group"),
             }
-        if str(row["duration_group"]) != "3600" or "T" in row["question_category"]:
+        if float(row["duration_group"]) != 3600 or "T" in row["question_category"]:
             return None
         return longvideobench.convert(None, number, row) | {_FRAMES: _frame_numbers(row["position"])}
 

@@ -26,7 +26,9 @@ def read(path: Path, video_root: Path | None) -> list[Question]:
         else:
             options, task = tuple(as_text(it, "candidates") for it in row["candidates"]), path.stem
             video = first_existing(root / task / row["video"])
-            gold = {option: option_letter(place, "candidates") for place, option in enumerate(options)}.get(answer, "")
+            letters = {option: option_letter(place, "candidates") for place, option in enumerate(options)}
+            spaced_alike = {" ".join(option.split()): letter for option, letter in letters.items()}
+            gold = letters.get(answer) or spaced_alike.get(" ".join(answer.split()), "")
         # A few published rows have an answer that is empty, or none of the options. They stay in the denominator.
         answerable = dict(zip(ascii_uppercase, options, strict=False)).get(gold)
         tags = {"task": task, "official_answer": gold}

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from reflect_r1.protocol.answers import fold
 from reflect_r1.readers.format import Format, present
 from reflect_r1.readers.items import Item
 from reflect_r1.readers.published import Part, published_items
@@ -18,9 +19,9 @@ def read(path: Path, video_root: Path | None) -> Iterator[Item]:
 
 
 def convert(key: int | str, row: dict[str, Any]) -> Iterator[Part]:
-    if row["data_type"] != "video":
+    if fold(as_text(row["data_type"], "data_type")) != "video":
         yield "not_a_video"
-    elif row["problem_type"] != "multiple choice":
+    elif fold(as_text(row["problem_type"], "problem_type")) != "multiple choice":
         yield "not_multiple_choice"
     elif not (solution := _SOLUTION.search(row["solution"])) or not row["options"]:
         raise ValueError("it needs `options`, and a `solution` in answer tags")
