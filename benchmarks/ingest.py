@@ -49,7 +49,7 @@ def _plain(video: Path) -> Times:
         reader = decord.VideoReader(str(video))
         rate = reader.get_avg_fps()
         count = min(max_frames, round(len(reader) / rate * fps))
-        indices = ((np.arange(count) + offset) * len(reader) / count).astype(int)
+        indices = np.ceil((np.arange(count) + offset) * len(reader) / count - 0.5).astype(int)  # the nearest
         frames = torch.from_numpy(reader.get_batch(indices).asnumpy()).permute(0, 3, 1, 2)
         width, height = tiling.fit((frames.size(3), frames.size(2)), frame_tokens)
         # In parts, or the floats of a long video would not fit in memory.

@@ -7,8 +7,8 @@ _MIN_GAIN = 1e-6
 
 
 def spread_evenly(total: int, count: int) -> list[int]:
-    """The middles of `count` equal parts of `range(total)`. They repeat only if `count` exceeds `total`."""
-    return [(2 * part + 1) * total // (2 * count) for part in range(count)]
+    """Those of `range(total)` nearest to the middles of `count` equal parts. They repeat only if they are too few."""
+    return [min(total - 1, ((2 * part + 1) * total + count - 1) // (2 * count)) for part in range(count)]
 
 
 def cosines_between(vectors: np.ndarray, others: np.ndarray) -> np.ndarray:
