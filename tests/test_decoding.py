@@ -115,7 +115,9 @@ def test_real_clips_match_a_decode_of_every_frame(clips, name, duration):
             expected |= {time: frame for time in video.times if frame.time - start <= time + 6e-4}
     for time, picture in zip(video.times, video.pictures, strict=True):
         buffer = io.BytesIO()
-        expected[time].to_image(interpolation="BICUBIC").save(buffer, "JPEG", quality=90)
+        Image.fromarray(expected[time].to_ndarray(format="gbrp", interpolation="BICUBIC")).save(
+            buffer, "JPEG", quality=90
+        )
         assert picture == buffer.getvalue()
 
 

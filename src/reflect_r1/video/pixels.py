@@ -40,6 +40,7 @@ class Look:
 
     def jpeg(self, frame: av.VideoFrame, scaler: VideoReformatter) -> bytes:
         width, height = self.size[::-1] if self.transposed else self.size
-        pixels = scaler.reformat(frame, width, height, "rgb24", interpolation="BICUBIC", threads=1).to_ndarray()
+        # FFmpeg scales to planes three times as fast as to packed pixels. The array is RGB either way.
+        pixels = scaler.reformat(frame, width, height, "gbrp", interpolation="BICUBIC", threads=1).to_ndarray()
         Image.fromarray(self.upright(pixels)).save(buffer := BytesIO(), "JPEG", quality=90)
         return buffer.getvalue()
