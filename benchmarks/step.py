@@ -12,8 +12,9 @@ from rounds import Round, Settings, agreement
 from scripted import PlainEngine, Script
 from training_sides import PlainPolicy, ScriptedTrainer, Stepper, start_alike, trainer_arguments
 
-from reflect_r1 import Reflector, SDGRPOConfig, load_protocol
-from reflect_r1.backbones.loading import load_model
+from reflect_r1 import SDGRPOConfig, load_protocol
+from reflect_r1.backbones.loading import load_backbone, load_model
+from reflect_r1.backbones.vision import VisionEncoder
 from reflect_r1.demo.world import make_split
 from reflect_r1.protocol.records import Rollout
 from reflect_r1.protocol.rewards import score_rollout
@@ -21,7 +22,9 @@ from reflect_r1.protocol.stages import Protocol
 from reflect_r1.readers.questions import read_questions
 from reflect_r1.rollout.engine import Sampling
 from reflect_r1.rollout.loop import Aids, roll_out, run_stages
+from reflect_r1.rollout.transformers_engine import TransformersEngine
 from reflect_r1.training.advantages import stage_advantages
+from reflect_r1.video.library import VideoLibrary
 
 SMOLVLM = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 
@@ -35,17 +38,21 @@ def scripted(settings: Settings, layout: str = "paper", **changes: int) -> Itera
 
 
 def sampled(settings: Settings) -> Iterator[Round]:
-    """SmolVLM2's own turns, held to the turn grammar as in `ask`, with the budgets of configs/smolvlm."""
+    """SmolVLM2's own turns, held to the turn grammar as in `ask`. Few frames keep it within ten minutes."""
     light = load_protocol("light")
-    budgets = {name: getattr(light, name).model_copy(update={"max_frames": 2}) for name in ("overview", "search")}
-    protocol, reflector = light.model_copy(update=budgets), Reflector.from_pretrained(SMOLVLM)
+    overview, search = (
+        light.overview.model_copy(update={"max_frames": 2}),
+        light.search.model_copy(update={"max_frames": 1}),
+    )
+    protocol = light.model_copy(update={"overview": overview, "search": search})
     questions = read_questions(make_split(settings.folder, "benchmark", settings.repeats))
     questions = list({it.video: it for it in questions}.values())
     if settings.video:
-        questions = [replace(questions[0], video=str(settings.video))]
-    reflector.engine.use(Sampling(temperature=1.0))
-    sample = partial(run_stages, protocol=protocol, engine=reflector.engine, group_size=4, aids=Aids(constrain=True))
-    groups = [sample([it], library=type(reflector.library)(protocol.search)) for it in questions]
+        questions = [replace(questions[0], video=str(settings.video.absolute()))]
+    library = VideoLibrary(search)
+    vision = VisionEncoder(load_backbone(SMOLVLM), library.store)  # not frozen, so it stores no features for our side
+    engine = TransformersEngine(load_model(SMOLVLM, dtype=torch.float32), vision, Sampling(temperature=1.0))
+    groups = [run_stages([it], protocol, engine, library, 4, Aids(constrain=True)) for it in questions]
     return _rounds(settings, SMOLVLM, protocol, groups, freeze_vision_tower=True)
 
 

@@ -15,6 +15,7 @@ from reflect_r1 import Reflector, SDGRPOTrainer
 from reflect_r1.backbones.loading import load_model
 from reflect_r1.cli import train
 from reflect_r1.errors import UserError
+from reflect_r1.protocol.frames import Frame
 from reflect_r1.training.checkpoints import read_manifest
 from reflect_r1.training.tree_trainer import TreeTrainerMixin
 from reflect_r1.video.decode import tried_duration
@@ -73,6 +74,7 @@ def test_a_video_that_goes_between_rollouts_and_loss_is_trained_on_as_sampled(
     kept.train()
     monkeypatch.setattr(SDGRPOTrainer, "_score", lambda *args: Path(question.video).unlink() or score(*args))
     lost.train()
+    assert lost.library.store.data_url(Frame(question.video, 1.0, (28, 28)))  # as for W&B, or a server
     assert torch.equal(*(parameters_to_vector(it.model.parameters()) for it in (kept, lost)))
 
 

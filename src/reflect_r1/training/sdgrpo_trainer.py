@@ -103,7 +103,7 @@ class SDGRPOTrainer(TreeTrainerMixin, GRPOTrainer):
 
     def _run_settings(self) -> dict[str, Any]:
         names = ("phase", "num_generations", "steps_per_generation", "num_iterations", "shuffle_dataset")
-        return super()._run_settings() | {name: getattr(self.args, name) for name in (*names, "rollout_batch_size")}
+        return super()._run_settings() | {name: getattr(self.args, name) for name in names}
 
     def _progress(self) -> dict[str, int]:
         return {"micro_step": self._step, "rollout_bytes": self._rollout_log.size}

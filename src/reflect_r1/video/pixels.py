@@ -40,7 +40,7 @@ class Look:
 
     def jpeg(self, frame: av.VideoFrame, scaler: VideoReformatter) -> bytes:
         width, height = self.size[::-1] if self.transposed else self.size
-        # FFmpeg scales to planes three times as fast as to packed pixels. The array is RGB either way.
+        # FFmpeg scales to planes twice as fast as to packed pixels. The array is RGB either way.
         pixels = scaler.reformat(frame, width, height, "gbrp", interpolation="BICUBIC", threads=1).to_ndarray()
         Image.fromarray(self.upright(pixels)).save(buffer := BytesIO(), "JPEG", quality=90)
         return buffer.getvalue()

@@ -100,10 +100,10 @@ class FrameStore:
 
     def picture(self, frame: Frame, size: Size | None = None) -> Image.Image:
         """A frame, at its own size or at another."""
-        return _render(None if isinstance(frame, Picture) else self.open(frame.video), frame, size or frame.size)
+        return Image.fromarray(self.pixels([(frame, size or frame.size)])[0])
 
     def pixels(self, wanted: Sequence[tuple[Visual, Size]]) -> list[np.ndarray]:
-        """For a model: `(height, width, 3)` of each frame, or `(frames, height, width, 3)` of each overview."""
+        """`(height, width, 3)` of each frame, or `(frames, height, width, 3)` of each overview."""
         arrays, jobs = [], []
         for visual, size in wanted:
             video = None if isinstance(visual, Picture) else self._last_seen(visual.video)

@@ -40,6 +40,7 @@ class Pictures:
                 continue
             try:
                 store = store_for(frames[frame] or SearchSettings())
+                store.open(frame.video)  # or a video that has moved would go unremarked while it is stored
                 if (digest := store.digest(frame)) not in known:
                     self.urls.append(_thumbnail(store, frame, side))
                     known[digest] = len(self.urls) - 1
