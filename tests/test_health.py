@@ -5,6 +5,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import launching
 import pytest
 import torch
 from scripts import call_with, noise_video, nudge, refusal, row_of, weights, write_lines
@@ -117,3 +118,16 @@ def test_resuming_from_another_start_or_with_other_answers_is_refused(flags, qwe
     assert "`model_name_or_path` has changed" in refusal(capsys, train.sdgrpo, *arguments, "--resume_from_checkpoint")
     write_lines(tmp_path / "q.jsonl", [row_of(replace(it, answer="B")) for it in questions])
     assert "`dataset_name` has changed" in refusal(capsys, train.sdgrpo, *arguments, "--resume_from_checkpoint")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["Reflector", "SDGRPOConfig"])
+def test_importing_asks_nobody_for_code(name):
+    script = f"""
+import os, sys
+sys.addaudithook(lambda event, _: os._exit(3) if event in ("socket.getaddrinfo", "socket.connect") else None)
+from reflect_r1 import {name}
+import bitsandbytes, kernels
+print(kernels.__name__)
+"""
+    assert launching.run("python", "-c", script).split()[-1] == "kernels"

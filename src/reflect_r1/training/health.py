@@ -1,11 +1,17 @@
 """Stopping a run that would only waste its days, with a checkpoint and the cause."""
 
 import logging
+import math
 from collections import deque
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+import torch
+from torch import Tensor
 from transformers import TrainerCallback
+
+from reflect_r1.errors import UserError
 
 logger = logging.getLogger(__name__)
 
@@ -47,3 +53,37 @@ class HealthWatch(TrainerCallback):
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if self.cause:
             control.should_save = control.should_training_stop = True
+
+
+class HealthMixin:
+    """Goes before a Trainer among a class's bases. The trainer sets `health`, and adds it as a callback."""
+
+    _metrics: dict[str, Any]
+    accelerator: Any
+    args: Any
+    health: HealthWatch
+    is_deepspeed_enabled: bool
+    state: Any
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        output = super().train(*args, **kwargs)  # type: ignore[misc]
+        if self.health.cause:
+            self.accelerator.wait_for_everyone()  # a launcher kills all ranks when one exits
+            checkpoint = Path(self.args.output_dir) / f"checkpoint-{self.state.global_step}"
+            raise UserError(f"Training stopped, and saved {checkpoint}. {self.health.cause}")
+        return output
+
+    def _get_grad_norm(self, model: Any, grad_norm: Any = None) -> Any:
+        grad_norm = super()._get_grad_norm(model, grad_norm)  # type: ignore[misc]
+        skipped = not math.isfinite(grad_norm or 0)
+        # DeepSpeed and a loss scaler skip such an update by themselves. An optimizer passes over what has no gradient.
+        if skipped and not (self.is_deepspeed_enabled or self.accelerator.scaler):
+            model.zero_grad(set_to_none=True)
+        self._metrics["train"]["skipped_updates"].append(float(skipped))
+        self.health.note_update(self.state.global_step + 1, skipped)
+        return grad_norm
+
+
+def spoiled_unless_finite(loss: Tensor) -> Tensor:
+    """An infinite loss may have a finite gradient. As NaN, it reaches every rank, and all skip the update."""
+    return loss * torch.where(loss.isfinite(), 1.0, torch.nan)

@@ -1,7 +1,6 @@
 """What the SFT and SD-GRPO trainers share: a protocol, a loss made of tree passes, and evaluation by rollouts."""
 
 import json
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
@@ -26,7 +25,7 @@ from reflect_r1.rollout.batches import roll_out_in_batches
 from reflect_r1.rollout.engine import Engine, Sampling
 from reflect_r1.rollout.transformers_engine import TransformersEngine
 from reflect_r1.training.data import QuestionSource, checked_questions
-from reflect_r1.training.health import HealthWatch
+from reflect_r1.training.health import HealthMixin, HealthWatch, spoiled_unless_finite
 from reflect_r1.training.lora import finish_adapter, model_arguments, widen_adapter
 from reflect_r1.training.resuming import ResumingMixin
 from reflect_r1.training.run_inputs import RunInputs
@@ -37,7 +36,7 @@ from reflect_r1.video.library import VideoLibrary
 _GATHER_ON_SAVE = "stage3_gather_16bit_weights_on_model_save"
 
 
-class TreeTrainerMixin(ResumingMixin):
+class TreeTrainerMixin(HealthMixin, ResumingMixin):
     """Goes before a TRL trainer among a class's bases."""
 
     _metrics: dict[str, Any]
@@ -84,24 +83,6 @@ class TreeTrainerMixin(ResumingMixin):
         self.health = HealthWatch(self.args.max_failed_videos, self.args.fp16)
         self.add_callback(self.health)
 
-    def train(self, *args: Any, **kwargs: Any) -> Any:
-        output = super().train(*args, **kwargs)
-        if self.health.cause:
-            self.accelerator.wait_for_everyone()  # a launcher kills all ranks when one exits
-            checkpoint = Path(self.args.output_dir) / f"checkpoint-{self.state.global_step}"
-            raise UserError(f"Training stopped, and saved {checkpoint}. {self.health.cause}")
-        return output
-
-    def _get_grad_norm(self, model: Any, grad_norm: Any = None) -> Any:
-        grad_norm = super()._get_grad_norm(model, grad_norm)  # type: ignore[misc]
-        skipped = not math.isfinite(grad_norm or 0)
-        # DeepSpeed and a loss scaler skip such an update by themselves. An optimizer passes over what has no gradient.
-        if skipped and not (self.is_deepspeed_enabled or self.accelerator.scaler):
-            model.zero_grad(set_to_none=True)
-        self._metrics["train"]["skipped_updates"].append(float(skipped))
-        self.health.note_update(self.state.global_step + 1, skipped)
-        return grad_norm
-
     def get_batch_samples(self, *args: Any, **kwargs: Any) -> Any:
         with self.timer.part("data"):
             return super().get_batch_samples(*args, **kwargs)  # type: ignore[misc]
@@ -121,11 +102,11 @@ class TreeTrainerMixin(ResumingMixin):
         total: Tensor | float = 0.0
         for tree_pass in passes[:-1]:
             with self._accumulating(model):
-                loss = _spoiled_unless_finite(loss_of(tree_pass))
+                loss = spoiled_unless_finite(loss_of(tree_pass))
                 if loss.requires_grad:
                     self.accelerator.backward(loss, **({"scale_wrt_gas": False} if self.is_deepspeed_enabled else {}))
             total += loss.detach()
-        return total + _spoiled_unless_finite(loss_of(passes[-1]))
+        return total + spoiled_unless_finite(loss_of(passes[-1]))
 
     @contextmanager
     def _accumulating(self, model: Any) -> Iterator[None]:
@@ -216,8 +197,3 @@ class TreeTrainerMixin(ResumingMixin):
             (folder / TRAINING_ARGS_NAME).unlink(missing_ok=True)
             with write_whole(folder / "training_args.json") as file:
                 json.dump(self.args.to_dict(), file, indent=2, default=str)
-
-
-def _spoiled_unless_finite(loss: Tensor) -> Tensor:
-    """An infinite loss may have a finite gradient. As NaN, it reaches every rank, and all skip the update."""
-    return loss * torch.where(loss.isfinite(), 1.0, torch.nan)
