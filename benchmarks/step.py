@@ -8,9 +8,9 @@ from typing import Any
 import plain_recipe
 import shape
 import torch
-from rounds import Round, Settings, agreement
+from rounds import Round, Settings
 from scripted import PlainEngine, Script
-from training_sides import PlainPolicy, ScriptedTrainer, Stepper, start_alike, trainer_arguments
+from training_sides import PlainPolicy, ScriptedTrainer, as_rows, trainer_arguments
 
 from reflect_r1 import SDGRPOConfig, load_protocol
 from reflect_r1.backbones.loading import load_backbone, load_model
@@ -64,10 +64,9 @@ def _rounds(
         **trainer_arguments(settings), num_generations=size, per_device_train_batch_size=size, **options
     )
     questions = [group[0].question for group in groups]
-    rows = [{**vars(it), "options": list(it.options) or None, "tags": None} for it in questions]
-    trainer = ScriptedTrainer(name, args=args, train_dataset=rows, protocol=protocol)
+    trainer = ScriptedTrainer(name, args=args, train_dataset=as_rows(questions), protocol=protocol)
     trainer.library.embedder  # noqa: B018  (both sides search with it, and neither should pay for loading it)
-    stepper, policy, reference = Stepper(trainer), PlainPolicy(name, trainer), load_model(name, dtype=torch.float32)
+    policy, reference = PlainPolicy(name, trainer), load_model(name, dtype=torch.float32)
 
     def plain(row: int) -> dict[str, torch.Tensor]:
         script, pictures = Script(groups[row]), plain_recipe.HeldPictures(trainer.library.store)
@@ -81,10 +80,4 @@ def _rounds(
         gradient = policy.step(partial(plain_recipe.backward, policy.model, reference, *loss))
         return {"gradient": gradient, "logits": script.logits}
 
-    def ours(row: int) -> dict[str, torch.Tensor]:
-        trainer.script = Script(groups[row])
-        return stepper(row) | {"logits": trainer.script.logits}
-
-    for row in range(len(groups)):
-        start_alike(trainer.model, policy.model)
-        yield Round(partial(plain, row), partial(ours, row), agreement)
+    yield from trainer.rounds(groups, plain, policy.model)

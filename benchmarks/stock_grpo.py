@@ -8,9 +8,9 @@ from typing import Any
 import shape
 import torch
 from datasets import Dataset
-from rounds import Round, Settings, agreement
+from rounds import Round, Settings
 from scripted import Script
-from training_sides import ScriptedTrainer, Stepper, start_alike, trainer_arguments
+from training_sides import ScriptedTrainer, Stepper, as_rows, trainer_arguments
 from transformers import AutoProcessor
 from trl import GRPOConfig, GRPOTrainer
 
@@ -30,8 +30,7 @@ def rounds(settings: Settings) -> Iterator[Round]:
     groups = [shape.make_group(question, protocol, lengths) for question in questions]
     shared = trainer_arguments(settings) | {"beta": 0.05, "loss_type": "grpo", "use_bias_correction_kl": False}
     shared |= dict.fromkeys(("num_generations", "per_device_train_batch_size"), lengths.group_size)
-    rows = [vars(question) | {"options": None} for question in questions]
-    trainer = ScriptedTrainer(name, args=SDGRPOConfig(**shared), train_dataset=rows, protocol=protocol)
+    trainer = ScriptedTrainer(name, args=SDGRPOConfig(**shared), train_dataset=as_rows(questions), protocol=protocol)
 
     def rewards(number: list[int], **columns: Any) -> list[float]:
         for rollout in (group := groups[number[0]]):
@@ -46,7 +45,7 @@ def rounds(settings: Settings) -> Iterator[Round]:
     dataset = Dataset.from_list([_row(group[0], trainer) | {"number": at} for at, group in enumerate(groups)])
     args = GRPOConfig(**shared, max_completion_length=lengths.turn_tokens)
     stock = GRPOTrainer(name, rewards, args, dataset, processing_class=processor)
-    our_step, stock_step, generate = Stepper(trainer), Stepper(stock), stock.model.generate
+    stock_step, generate = Stepper(stock), stock.model.generate
 
     def plain(row: int) -> dict[str, torch.Tensor]:
         script = Script(groups[row])
@@ -54,13 +53,7 @@ def rounds(settings: Settings) -> Iterator[Round]:
         stock.model.generate = partial(generate, logits_processor=[script])
         return stock_step(row) | {"logits": script.logits}
 
-    def ours(row: int) -> dict[str, torch.Tensor]:
-        trainer.script = Script(groups[row])
-        return our_step(row) | {"logits": trainer.script.logits}
-
-    for row in range(len(groups)):
-        start_alike(trainer.model, stock.model)
-        yield Round(partial(plain, row), partial(ours, row), agreement)
+    yield from trainer.rounds(groups, plain, stock.model)
 
 
 def _one_stage(scaled: Protocol) -> Protocol:

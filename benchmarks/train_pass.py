@@ -7,7 +7,7 @@ import plain_recipe
 import shape
 import torch
 from rounds import Round, Settings, agreement
-from training_sides import PlainPolicy, start_alike, trainer_arguments
+from training_sides import PlainPolicy, as_rows, start_alike, trainer_arguments
 
 from reflect_r1 import SDGRPOConfig, SDGRPOTrainer
 from reflect_r1.backbones.loading import load_model
@@ -19,9 +19,8 @@ def rounds(settings: Settings) -> Iterator[Round]:
     lengths, name = shape.SHAPES[settings.shape][2], shape.save_model(settings.folder, settings.shape)
     protocol = shape.make_protocol(settings.folder, lengths)
     questions = [shape.make_question(settings.folder, lengths, video) for video in range(settings.repeats)]
-    rows = [vars(question) | {"options": None} for question in questions]
     trainer = SDGRPOTrainer(
-        name, args=SDGRPOConfig(**trainer_arguments(settings)), train_dataset=rows, protocol=protocol
+        name, args=SDGRPOConfig(**trainer_arguments(settings)), train_dataset=as_rows(questions), protocol=protocol
     )
     trainer.current_gradient_accumulation_steps = 1
     trainer.model.train()

@@ -1,18 +1,21 @@
 """What the training benchmarks share: the same settings, weights and update on both sides."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from time import perf_counter
 from typing import Any
 
 import plain_recipe
 import torch
-from rounds import Settings
+from rounds import Round, Settings, agreement
 from scripted import OurEngine, Script
 from torch import Tensor
 from transformers import TrainerCallback
 
 from reflect_r1 import SDGRPOTrainer
 from reflect_r1.backbones.loading import load_model
+from reflect_r1.protocol.questions import Question
+from reflect_r1.protocol.records import Rollout
 
 
 def trainer_arguments(settings: Settings) -> dict[str, Any]:
@@ -23,11 +26,27 @@ def trainer_arguments(settings: Settings) -> dict[str, Any]:
     }
 
 
+def as_rows(questions: Iterable[Question]) -> list[dict[str, Any]]:
+    return [{**vars(it), "options": list(it.options) or None, "tags": None} for it in questions]
+
+
 class ScriptedTrainer(SDGRPOTrainer):
     script: Script
 
     def _make_engine(self, model: Any, sampling: Any) -> OurEngine:
         return OurEngine(model, self.vision, sampling, self.script)
+
+    def rounds(self, groups: list[list[Rollout]], plain: Callable[[int], Any], plain_model: Any) -> Iterator[Round]:
+        """A step on each group, against `plain` of that group's row in the dataset."""
+        stepper = Stepper(self)
+
+        def ours(row: int) -> dict[str, Any]:
+            self.script = Script(groups[row])
+            return stepper(row) | {"logits": self.script.logits}
+
+        for row in range(len(groups)):
+            start_alike(self.model, plain_model)
+            yield Round(partial(plain, row), partial(ours, row), agreement)
 
 
 class Stepper(TrainerCallback):

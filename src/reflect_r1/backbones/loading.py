@@ -86,9 +86,9 @@ def resolve_protocol(
     name = model_name(model)
 
     def stored() -> str | None:
-        if not name or Path(name).is_dir():
-            return optional_file(name, CHECKPOINT_FILE) if name else None
-        if path := optional_file(name, CHECKPOINT_FILE) if on_hub else None:
+        local = Path(name).is_dir()
+        path = optional_file(name, CHECKPOINT_FILE) if name and (on_hub or local) else None
+        if path and not local:
             _refuse_other_code(name, path)
         return path
 

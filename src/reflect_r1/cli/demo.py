@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from reflect_r1.cli.running import progress_to_stderr
-from reflect_r1.files import refuse_overwrite
+from reflect_r1.files import check_outputs
 
 
 def add_commands(commands: Any) -> None:
@@ -18,8 +18,8 @@ def add_commands(commands: Any) -> None:
 
 
 def _demo(args: Namespace) -> None:
-    for name in () if args.overwrite else ("metrics.json", "sft", "warmup", "full_chain", "data"):
-        refuse_overwrite(args.output_dir / name, "--overwrite")
+    results = ("metrics.json", "sft", "warmup", "full_chain", "data")
+    check_outputs([args.output_dir / name for name in results], [], args.overwrite)
     from reflect_r1.demo.pipeline import run_demo
 
     with progress_to_stderr():

@@ -17,7 +17,7 @@ from reflect_r1.evaluation.run_folder import RunFolder, claimed
 from reflect_r1.evaluation.scoring import METRICS_FILE, SCORE_FILES, score_into
 from reflect_r1.evaluation.summary import summary_tables
 from reflect_r1.evaluation.tables import markdown
-from reflect_r1.files import refuse_overwrite, write_json
+from reflect_r1.files import check_outputs, write_json
 from reflect_r1.protocol.loading import load_protocol
 from reflect_r1.protocol.questions import Question
 from reflect_r1.protocol.stages import Protocol
@@ -40,8 +40,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         run = _describe(args, form, found.source.sha256, cut=len(questions) < len(found.questions))
 
         if args.predictions:
-            for name in () if args.overwrite else SCORE_FILES:
-                refuse_overwrite(args.output_dir / name, "--overwrite")
+            check_outputs([args.output_dir / name for name in SCORE_FILES], [], args.overwrite)
             predictions = read_predictions(args.predictions, {question.id for question in found.questions})
             protocol, costs = load_protocol(args.protocol or "paper"), dict[str, Any]()
         else:

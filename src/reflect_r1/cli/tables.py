@@ -7,7 +7,7 @@ from typing import Any
 
 from reflect_r1.errors import UserError
 from reflect_r1.evaluation.tables import WRITERS, Table
-from reflect_r1.files import refuse_overwrite, write_figure, write_whole
+from reflect_r1.files import check_outputs, write_figure, write_whole
 
 
 def add_commands(commands: Any) -> None:
@@ -52,8 +52,7 @@ def _tables(args: Namespace) -> None:
 def _write(tables: list[Table], figures: dict[str, Any], folder: Path, overwrite: bool) -> None:
     texts = {folder / f"{it.name}{suffix}": write([it]) for it in tables for write, suffix in WRITERS.values()}
     pictures = {folder / f"{name}{suffix}": it for name, it in figures.items() for suffix in (".png", ".pdf")}
-    for path in () if overwrite else (*texts, *pictures):
-        refuse_overwrite(path, "--overwrite")
+    check_outputs([*texts, *pictures], [], overwrite)
     for path, text in texts.items():
         with write_whole(path) as file:
             print(text, file=file)

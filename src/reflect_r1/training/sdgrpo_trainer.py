@@ -122,8 +122,8 @@ class SDGRPOTrainer(TreeTrainerMixin, GRPOTrainer):
     def _generate_and_score_completions(self, questions: list[Question]) -> list[MicroBatch]:
         size = self.args.per_device_train_batch_size
         # The sampler repeats each question once for each rollout of its group.
-        asked = [questions[start : start + size : self.num_generations] for start in range(0, len(questions), size)]
-        rollouts = self._roll_out(asked)
+        sampled = self._roll_out(questions[:: self.num_generations])
+        rollouts = [sampled[first : first + size] for first in range(0, len(sampled), size)]
         with self.timer.part("waiting"):
             self.accelerator.wait_for_everyone()
         with self.timer.part("rewards"):
@@ -131,7 +131,7 @@ class SDGRPOTrainer(TreeTrainerMixin, GRPOTrainer):
         with self.timer.part("reference"):
             batches = list(map(self.prepare_batch, rollouts, advantages))
 
-        everyones = gather_object([rollout for part in rollouts for rollout in part])
+        everyones = gather_object(sampled)
         self.health.note_questions([rollout.error for rollout in everyones[:: self.num_generations]])
         for key, value in rollout_statistics(everyones).items():
             self._metrics["train"][key].append(value)
@@ -140,7 +140,7 @@ class SDGRPOTrainer(TreeTrainerMixin, GRPOTrainer):
             self._wandb.group = everyones[: self.num_generations]
         return batches
 
-    def _roll_out(self, asked: list[list[Question]]) -> list[list[Rollout]]:
+    def _roll_out(self, questions: list[Question]) -> list[Rollout]:
         # The seed comes from the step, so that a resumed run samples what an unbroken one would.
         seed = np.random.SeedSequence([self.args.seed, self._step, self.accelerator.process_index]).generate_state(1)
         sampling = Sampling(self.temperature, self.top_k, self.top_p, self.min_p, int(seed[0]))
@@ -148,16 +148,14 @@ class SDGRPOTrainer(TreeTrainerMixin, GRPOTrainer):
         with self.timer.part("generation"), self._engine(sampling) as engine, self.timer.part("search"):
             timed = TimedEngine(engine, self.timer)
             # A step of decoding costs about the same for any number of rows, so micro-batches take theirs together.
-            questions, size = [question for part in asked for question in part], self.args.per_device_train_batch_size
-            together = max(size, self.args.rollout_batch_size) // self.num_generations
-            rollouts = [
+            together = max(self.args.per_device_train_batch_size, self.args.rollout_batch_size) // self.num_generations
+            return [
                 rollout
                 for first in range(0, len(questions), together)
                 for rollout in roll_out(
                     questions[first : first + together], self.protocol, timed, self.library, self.num_generations
                 )
             ]
-        return [rollouts[first : first + size] for first in range(0, len(rollouts), size)]
 
     @contextmanager
     def _engine(self, sampling: Sampling) -> Iterator[Engine]:

@@ -97,10 +97,11 @@ def _main_stream(path: str | Path, container: InputContainer) -> VideoStream:
 
 def _stops_short(path: str | Path, size: int, container: InputContainer) -> bool:
     """Unlike a wrong duration, these are sure signs."""
-    with open(path, "rb") as file:
-        if container.format.name == "avi":  # it begins with its size, unless it was written to a pipe
+    if container.format.name == "avi":  # it begins with its size, unless it was written to a pipe
+        with open(path, "rb") as file:
             return size < int.from_bytes(file.read(8)[4:], "little") < 2**32 - 1
-        if container.format.name == "gif":  # a picture ends with a zero, and the file with a semicolon
+    if container.format.name == "gif":  # a picture ends with a zero, and the file with a semicolon
+        with open(path, "rb") as file:
             file.seek(max(0, size - 32))
             return b"\0;" not in file.read()
     return any(entry.pos + entry.size > size for it in container.streams for entry in it.index_entries[-1:])

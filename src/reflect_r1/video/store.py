@@ -3,7 +3,6 @@
 import os
 from base64 import b64encode
 from bisect import bisect_right
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -83,13 +82,13 @@ class FrameStore:
         """Yields once for each batch of videos, when they are decoded. The next batch is decoded meanwhile."""
         # Unlike an executor's threads, these do not hold up an exit.
         with ThreadPool(2) as pool:
-            pending, running = deque[list[AsyncResult[None]]](), dict[str, AsyncResult[None]]()
-            for paths in [*batches, ()]:
-                running = {it: running.get(it) or pool.apply_async(self.prepare, (it,)) for it in dict.fromkeys(paths)}
-                pending.append(list(running.values()))
-                if len(pending) > 1:
-                    for result in pending.popleft():
-                        result.get()
+            ahead: dict[str, AsyncResult[None]] = {}
+            for place, paths in enumerate([*batches, ()]):
+                due = ahead
+                ahead = {it: due.get(it) or pool.apply_async(self.prepare, (it,)) for it in dict.fromkeys(paths)}
+                for result in due.values():
+                    result.get()
+                if place:
                     yield
 
     def sampled_shape(self, path: str) -> tuple[int, int]:
