@@ -12,7 +12,6 @@ from PIL import Image
 from transformers import SiglipConfig, SiglipImageProcessor, SiglipModel
 
 from reflect_r1.demo.model import save_random_qwen, word_tokenizer
-from reflect_r1.demo.world import write_video
 from reflect_r1.protocol.frames import Tiling, time_label
 from reflect_r1.protocol.loading import load_protocol
 from reflect_r1.protocol.questions import Question
@@ -20,6 +19,7 @@ from reflect_r1.protocol.records import Rollout, Search, StageRecord, Turn
 from reflect_r1.protocol.stages import OverviewSettings, Prompts, Protocol, SearchSettings
 from reflect_r1.video.library import VideoLibrary
 from reflect_r1.video.overview import plan_overview
+from reflect_r1.video.writing import write_video
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import shutil
 import pyarrow.parquet
 from PIL import Image
 
-from reflect_r1.demo.world import write_video
+from reflect_r1.video.writing import write_video
 
 OPTIONS = ["a cup", "a pen", "a hat", "a key"]
 GREYS = (51, 204)  # the two halves of a Haystack video

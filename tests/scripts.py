@@ -11,10 +11,10 @@ from torch.nn.utils import parameters_to_vector
 
 from reflect_r1.backbones.loading import load_model
 from reflect_r1.cli.main import main
-from reflect_r1.demo.world import write_video
 from reflect_r1.protocol.turns import write_answer, write_call
 from reflect_r1.readers.traces import TraceReader
 from reflect_r1.rollout.engine import Engine, Reply
+from reflect_r1.video.writing import write_video
 
 
 def call(thought="look", **arguments):

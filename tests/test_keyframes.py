@@ -12,9 +12,9 @@ from pytest import approx
 from scripts import answer, call, refusal, write_lines
 
 from reflect_r1.cli import evaluate
-from reflect_r1.demo.world import write_video
 from reflect_r1.evaluation.ssim import Picture
 from reflect_r1.video.numbered import numbered_frames
+from reflect_r1.video.writing import write_video
 
 
 def ssim_by_convolution(first, second):

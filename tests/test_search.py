@@ -5,7 +5,7 @@ import pytest
 import tiny_models
 from scripts import noise_video
 
-from reflect_r1.demo.world import draw, write_video
+from reflect_r1.demo.world import draw
 from reflect_r1.protocol.frames import Tiling
 from reflect_r1.protocol.stages import OverviewSettings, SearchSettings
 from reflect_r1.protocol.tools import ToolError
@@ -13,6 +13,7 @@ from reflect_r1.video.library import VideoLibrary
 from reflect_r1.video.overview import plan_overview
 from reflect_r1.video.search import SEEK_RANDOM_FRAMES, SEEK_VIDEO_FRAMES, read_request, search
 from reflect_r1.video.selection import select_diverse
+from reflect_r1.video.writing import write_video
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,7 @@ import json
 import sys
 from argparse import Namespace
 from collections import Counter
+from dataclasses import fields
 from typing import Any
 
 from reflect_r1.curation import convert as converting
@@ -37,6 +38,24 @@ def split(args: Namespace) -> None:
     for file in files.values():
         file.unlink(missing_ok=True)  # a part of an earlier split would share videos with the new ones
     print(json.dumps({name: write_questions(part, files[name]) for name, part in parts.items()}))
+
+
+def splice(args: Namespace) -> None:
+    from reflect_r1.curation.splice import Splicer, Splicing
+    from reflect_r1.video.files import videos_in
+
+    output, folder = args.output_dir / "questions.jsonl", args.output_dir / "videos"
+    questions = read_source(format_named(args.format), args.data, args.video_root, needs_videos=True).questions
+    filler = [str(it) for it in videos_in(args.filler)] if args.filler else []
+    earlier = sorted(folder.glob("spliced-*.mp4"))
+    check_outputs([output, *earlier], [args.data, *{it.video for it in questions}, *filler], args.overwrite)
+    try:
+        splicer = Splicer(questions, Splicing(**{it.name: getattr(args, it.name) for it in fields(Splicing)}), filler)
+    except UserError as error:
+        raise UserError(f"{args.data}: {error}") from error
+    for file in (output, *earlier):
+        file.unlink(missing_ok=True)  # old questions would not fit the new videos
+    print(json.dumps({"written": write_questions(splicer.write(folder), output)}))
 
 
 def mix(args: Namespace) -> None:

@@ -51,6 +51,19 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--output_dir", type=Path, required=True)
     parser.add_argument("--overwrite", action="store_true", help="replace the files if they exist")
 
+    parser = command("splice", "data", "hide the answers of labelled clips in longer videos, among other clips")
+    _add_source(parser)
+    add = parser.add_argument
+    add("--seconds", type=_COUNT, default=60, help="the length of each new video")
+    add("--shown_seconds", type=_COUNT, help="cut longer evidence to this, if any moment of it shows the answer")
+    add("--copies", type=_COUNT, default=1, help="videos for each question")
+    add("--filler", type=Path, help="a folder of videos to surround the answers; the default is the other clips")
+    add("--fps", type=_COUNT, default=2, help="frames a second, of which searches see 2 by default")
+    add("--shuffle_options", action="store_true", help="anew in each copy; not for options such as 'A and B'")
+    add("--seed", type=int, default=0)
+    add("--output_dir", type=Path, required=True)
+    add("--overwrite", action="store_true", help="replace the videos and questions that are there")
+
     parser = command("mix", "data", "draw questions from several sources, by a recipe")
     parser.add_argument("recipe", type=Path, help="a YAML file, such as data/rl_30k.yaml")
     parser.add_argument("--size", type=_COUNT, help="instead of the recipe's")

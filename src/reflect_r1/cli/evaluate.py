@@ -11,6 +11,7 @@ from reflect_r1.cli.evaluate_flags import parse_flags
 from reflect_r1.cli.model_flags import describe_model, load_reflector
 from reflect_r1.cli.running import loading_libraries, progress_to_stderr, reporting_mistakes
 from reflect_r1.errors import UserError
+from reflect_r1.evaluation.behaviour import behaviour_metrics
 from reflect_r1.evaluation.costs import cost_metrics
 from reflect_r1.evaluation.metrics import group_questions
 from reflect_r1.evaluation.run_folder import RunFolder, claimed
@@ -85,6 +86,9 @@ def _run_model(
     if (files := [it.subtitles for it in questions if it.subtitles]) and not any(Path(it).exists() for it in files):
         raise UserError(f"{files[0]} is missing, as are all other subtitles. To do without, pass --subtitles false.")
 
+    for question in questions:
+        _ = question.evidence_spans  # a bad one is named before the model runs
+
     # These load torch, which scoring predictions does without.
     with loading_libraries():
         from reflect_r1.backbones.loading import resolve_protocol
@@ -100,7 +104,8 @@ def _run_model(
     folder = RunFolder(args.output_dir, run, questions, args.overwrite)
     load = partial(load_reflector, args, protocol)
     rollouts, predictions = answer_questions(questions, protocol, load, folder, args.batch_size, Aids(args.constrain))
-    return protocol, predictions, cost_metrics(rollouts, protocol)
+    behaviour = {"behaviour": behaviour_metrics(rollouts, protocol)}
+    return protocol, predictions, cost_metrics(rollouts, protocol) | behaviour
 
 
 def _check_failures(metrics: dict[str, Any], questions: list[Question], predictions: dict[str, Prediction]) -> None:

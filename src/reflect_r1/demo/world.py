@@ -7,8 +7,9 @@ from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
-import av
 from PIL import Image, ImageDraw
+
+from reflect_r1.video.writing import write_video
 
 COLOURS = {
     "red": (220, 30, 30),
@@ -46,19 +47,8 @@ def draw(shape: str | None = None, colour: str = "black") -> Image.Image:
     return picture
 
 
-def write_video(path: Path, pictures: list[Image.Image], fps: int = FPS) -> None:
-    """Lossless H.264, so that a picture comes back the same in every video and is embedded only once."""
-    with av.open(path, "w") as container:
-        stream = container.add_stream("libx264", rate=fps, options={"qp": "0", "preset": "ultrafast"})
-        stream.codec_context.width, stream.codec_context.height = pictures[0].size
-        for picture in pictures:
-            container.mux(stream.encode(av.VideoFrame.from_image(picture)))
-        container.mux(stream.encode())
-
-
 def make_split(folder: Path, split: str, videos: int, seed: int = 0) -> Path:
     """Write `videos` videos and a question about each shape in them. Every split and seed has its own videos."""
-    (folder / "videos").mkdir(parents=True, exist_ok=True)
     rows = []
     for number in range(videos):
         name = f"{split}-{number:04d}"
@@ -66,7 +56,7 @@ def make_split(folder: Path, split: str, videos: int, seed: int = 0) -> Path:
         moments = rng.sample(range(DURATION * FPS), len(SHAPES))
         colours = rng.sample(list(COLOURS), len(SHAPES))
         shown = dict(zip(moments, zip(SHAPES, colours, strict=True), strict=True))
-        write_video(folder / "videos" / f"{name}.mp4", [draw(*shown.get(it, ())) for it in range(DURATION * FPS)])
+        write_video(folder / "videos" / f"{name}.mp4", (draw(*shown.get(it, ())) for it in range(DURATION * FPS)), FPS)
         rows += [_question(name, shape, colour, shown, rng) for shape, colour in shown.values()]
     path = folder / f"{split}.jsonl"
     path.write_text("".join(f"{json.dumps(row)}\n" for row in rows), encoding="utf-8")
@@ -86,5 +76,6 @@ def _question(
         "options": options,
         "answer": ascii_uppercase[options.index(colour)],
         "shape": shape,
+        "evidence": [[moment / FPS] * 2 for moment, seen in shown.items() if seen[0] == shape],
         "shown": [[moment / FPS, *seen] for moment, seen in sorted(shown.items())],
     }

@@ -59,7 +59,7 @@ def judge(questions: Sequence[Question], predictions: Mapping[str, Prediction], 
 
         given = usable.get(question.id, Prediction(question.id, ""))
         stages = {name: mark(given.stages.get(name, "")) for name in names}
-        about = (question.id, question.video, question.question, question.answer)
+        about = (question.id, question.footage, question.question, question.answer)
         return Outcome(*about, question.id not in usable, mark(given.response), stages)
 
     return list(map(outcome, questions))

@@ -12,7 +12,7 @@ INTERVALS = "In parentheses: 95% intervals, from resampling videos."
 
 def summary_tables(runs: Runs) -> list[Table]:
     tables = (accuracy_table, _groups_table, _keyframes_table, _reflection_table, _outcomes_table)
-    return [table for make in (*tables, _cost_table, _early_exit_table) if (table := make(runs)).rows]
+    return [table for make in (*tables, _behaviour_table, _cost_table, _early_exit_table) if (table := make(runs)).rows]
 
 
 def accuracy_table(runs: Runs) -> Table:
@@ -124,6 +124,21 @@ def _early_exit_table(runs: Runs) -> Table:
         if (it := metrics.get("early_exit"))
     ]
     return Table("early_exit", "If it stopped where the first two stages agree", rows)
+
+
+def behaviour_cells(of_stage: Metrics) -> Row:
+    columns = {"well-formed turns": "well_formed_turns", "search recall": "recall"}
+    return {column: number(of_stage.get(key), of_stage.get(f"{key}_interval")) for column, key in columns.items()}
+
+
+def _behaviour_table(runs: Runs) -> Table:
+    rows: list[Row] = [
+        {"run": name if len(runs) > 1 else None, "stage": stage, **behaviour_cells(of_stage)}
+        for name, metrics in runs.items()
+        for stage, of_stage in metrics.get("behaviour", {}).items()
+        if of_stage
+    ]
+    return Table("behaviour", "Format and search", rows)
 
 
 def _cost_table(runs: Runs) -> Table:

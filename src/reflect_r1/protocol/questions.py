@@ -8,6 +8,9 @@ from string import ascii_uppercase
 from typing import Any
 
 from reflect_r1.errors import UserError
+from reflect_r1.protocol.frames import Frame
+
+SPLICED_FROM = "spliced_from"  # the tag that names the clip from which `data splice` took the answer
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,11 @@ class Question:
         return [f"{letter}. {option}" for letter, option in self.choices.items()]
 
     @property
+    def footage(self) -> str:
+        """Questions about the same footage are not independent, even when it is spliced into different videos."""
+        return str(self.tags.get(SPLICED_FROM) or self.video)
+
+    @property
     def evidence_spans(self) -> list[tuple[float, float]]:
         """The `evidence` tag: seconds of the file in which the answer is on screen. A CSV cell holds it as JSON."""
         spans = self.tags.get("evidence") or []
@@ -48,6 +56,11 @@ class Question:
             if all(math.isfinite(start + end) for start, end in found) and not any(type(it) is str for it in pairs):
                 return found
         raise UserError(f"Question {self.id}: `evidence` must be a list of [start, end] seconds.")
+
+    def showing_answer(self, frames: list[Frame]) -> list[Frame]:
+        """Those within the evidence, or all if none is labelled."""
+        spans = self.evidence_spans
+        return [frame for frame in frames if not spans or any(start <= frame.time <= end for start, end in spans)]
 
     def spell(self, answer: str | None) -> str | None:
         """A letter with its option's text. Any other answer stays as it is."""

@@ -115,11 +115,12 @@ class Stage(Settings):
 
 
 class StagePrompt(Settings):
-    """The last two apply only where decoding is constrained.
+    """What a stage is told, and how it is to answer.
 
     Attributes:
-        opening: Begins the thought before an answer.
-        answers_in_words: The answer is an option's text. A small model that sees rightly may yet miss the letter.
+        opening: Where decoding is constrained, begins the thought before an answer.
+        answers_in_words: Constrained decoding and the scripted teacher answer with an option's text. A small model
+            that sees rightly may yet miss the letter.
     """
 
     system: str | None = None

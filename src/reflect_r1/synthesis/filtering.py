@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from reflect_r1.protocol.records import Rollout
 from reflect_r1.protocol.stages import Protocol
-from reflect_r1.synthesis.teacher import showing_answer
 
 PASSING = RIGHT, ABSTAINED, OVERTURNED, IMITATED_MISTAKE = "right", "abstained", "overturned", "imitated_mistake"
 
@@ -72,7 +71,7 @@ def _mistake(rollout: Rollout, name: str, protocol: Protocol) -> str | None:
     record, stage = rollout.stages[name], protocol.stages[name]
     frames = rollout.evidence([*stage.evidence_from, name])
     if record.abstained:
-        known_to_show = rollout.question.evidence_spans and showing_answer(frames, rollout.question)
+        known_to_show = rollout.question.evidence_spans and rollout.question.showing_answer(frames)
         return "needless_abstention" if known_to_show else None
     if not record.right:
         return "wrong"

@@ -5,8 +5,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 
 from reflect_r1.protocol.answers import ABSTENTION
-from reflect_r1.protocol.frames import Frame, time_label
-from reflect_r1.protocol.questions import Question
+from reflect_r1.protocol.frames import time_label
 from reflect_r1.protocol.stages import Protocol
 from reflect_r1.protocol.turns import write_answer, write_call
 from reflect_r1.rollout.engine import Engine, Reply, TurnRequest
@@ -30,7 +29,7 @@ class ScriptedTeacher(Engine):
 class LabelTeacher(ScriptedTeacher):
     """Teaches the format on any question file: it searches once wherever it may, then gives the labelled answer.
 
-    It cannot see. Two optional tags help it: `query`, what to search for, and `evidence`, a list of
+    It cannot see. Two optional tags help it: `query`, what to search for first, and `evidence`, a list of
     `[start, end]` seconds in which the answer is on screen. It abstains where it may if no frame lies in them.
     """
 
@@ -40,17 +39,16 @@ class LabelTeacher(ScriptedTeacher):
         if stage.tools and not record.turns:
             quoted = [f"The {name} answer is {rollout.stages[name].answer or 'missing'}." for name in stage.quotes]
             thought = " ".join([*quoted, "I will check with a search." if quoted else "I need a closer look."])
-            return write_call(thought, stage.tools[0], {"query": question.tags.get("query") or question.question})
+            # The first search again would only find the same frames.
+            query = None if quoted else question.tags.get("query")
+            return write_call(thought, stage.tools[0], {"query": query or question.question})
 
-        frames = showing_answer(rollout.evidence([*stage.evidence_from, request.stage]), question)
+        frames = question.showing_answer(rollout.evidence([*stage.evidence_from, request.stage]))
         if stage.may_abstain and not frames:
             return write_answer("These frames do not show it.", ABSTENTION)
         answer = question.answer or ""
         source = f"The frame at {time_label(frames[0].time - question.start)}" if frames else "The video"
+        if self.protocol.prompts.stages[request.stage].answers_in_words:
+            return write_answer(f"{source} shows it.", question.choices.get(answer, answer))
         # Spelled as in the list of options, so that the answer is a copy of something in the thought.
         return write_answer(f"{source} shows it. Answer: {question.spell(answer)}", answer)
-
-
-def showing_answer(frames: list[Frame], question: Question) -> list[Frame]:
-    spans = question.evidence_spans
-    return [frame for frame in frames if not spans or any(start <= frame.time <= end for start, end in spans)]
