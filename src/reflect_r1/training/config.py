@@ -26,7 +26,7 @@ def refuse_changes(settings: Any, reasons: dict[str, str]) -> None:
 class TreeSettings:
     """What both trainers add to TRL's settings."""
 
-    protocol: str | None = _setting(None, "A protocol's name or file. The default is the checkpoint's own, or paper.")
+    protocol: list[str] | None = _setting(None, "Names or files, as layers. By default the checkpoint's, or paper.")
     dataset_format: list[str] | None = _setting(None, "A published format's name, for all the data or for each part.")
     video_root: str | None = _setting(None, "Where relative video paths start. The default is the data file's folder.")
     freeze_vision_tower: bool = _setting(False, "Leave the vision tower as it is, and keep its features on disk.")
