@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 WITH_VLLM := .venv/vllm
 SITE := import sysconfig; print(sysconfig.get_path("purelib"))
 
-.PHONY: setup demo test test-slow test-vllm lint
+.PHONY: setup demo study test test-slow test-vllm lint
 
 setup: $(INSTALLED)
 
@@ -15,6 +15,9 @@ $(INSTALLED): pyproject.toml requirements.txt
 
 demo: setup
 	$(BIN)/reflect-r1 demo --overwrite
+
+study: setup
+	$(BIN)/python -m study world
 
 # One thread for each worker keeps the cores busier than one worker with all of them.
 PYTEST = OMP_NUM_THREADS=1 $(1)/python -m pytest --numprocesses auto --maxprocesses 4

@@ -22,6 +22,11 @@ _SHORT_VIDEOS = {"sft": 40, "rl": 4, "test": 4}
 _SHORT_STEPS = {"sft": 150, "warmup": 2, "full_chain": 2}
 
 
+def training_seed(seed: int, recipe: str) -> int:
+    """With one seed for both phases, the second would repeat the questions of the first."""
+    return 2 * seed + (recipe == "full_chain")
+
+
 def run_demo(folder: Path, short: bool = False, seed: int = 0) -> str:
     """Returns the table of results. A short run shows that every part works, and learns little."""
     started = time.monotonic()
@@ -36,7 +41,8 @@ def run_demo(folder: Path, short: bool = False, seed: int = 0) -> str:
             f"Training: {recipe}",
             *("-m", "accelerate.commands.launch", "--num_processes", 1, "--quiet"),
             *("-m", "reflect_r1", script, "--protocol", _CONFIGS / "protocol.yaml"),
-            *("--config", _CONFIGS / f"{recipe}.yaml", "--seed", seed, "--output_dir", folder / recipe),
+            *("--config", _CONFIGS / f"{recipe}.yaml", "--output_dir", folder / recipe),
+            *("--seed", training_seed(seed, recipe)),
             *("--model_name_or_path", folder / start, "--dataset_name", data / dataset),
             *(("--max_steps", _SHORT_STEPS[recipe]) if short else ()),
         )
