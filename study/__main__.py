@@ -32,6 +32,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     command = commands.add_parser("footage", help="SmolVLM2-256M on videos spliced from real clips")
     command.add_argument("clips", type=Path, help="the folder of the clips")
     command.add_argument("--labels", type=Path, default=Path("study/labels"), help="has sft, rl and test.jsonl")
+    command.add_argument("--bf16", action="store_true", help="train in it; far slower on a CPU that lacks it")
     command.add_argument("--output_dir", type=Path, default=Path("runs/footage"))
     command.set_defaults(run=_footage)
 
@@ -59,7 +60,7 @@ def _world(args: Namespace) -> list[Table]:
 
 
 def _footage(args: Namespace) -> list[Table]:
-    figures = run_footage(args.clips, args.labels, args.output_dir)
+    figures = run_footage(args.clips, args.labels, args.output_dir, args.bf16)
     write_json(figures, args.output_dir / "footage.json")
     return [footage_table(figures)]
 

@@ -22,7 +22,7 @@ _COPIES = {"sft": 5, "rl": 3, "test": 3}
 _SPLICING = ("--seconds", 60, "--shown_seconds", 3, "--fps", 1, "--shuffle_options")
 
 
-def run_footage(clips: Path, labels: Path, folder: Path) -> list[dict[str, Any]]:
+def run_footage(clips: Path, labels: Path, folder: Path, bf16: bool = False) -> list[dict[str, Any]]:
     """`labels` holds sft.jsonl, rl.jsonl and test.jsonl. Returns the figures of each stage after each step."""
     _refuse_shared_clips(clips, labels)
     data = {split: folder / "data" / split / "questions.jsonl" for split in _COPIES}
@@ -32,9 +32,8 @@ def run_footage(clips: Path, labels: Path, folder: Path) -> list[dict[str, Any]]
             *(*_SPLICING, "--copies", copies, "--output_dir", data[split].parent, "--overwrite"),
         )
     traces = folder / "data" / "traces.jsonl"
-    command(
-        folder, "traces", "data", "synthesize", data["sft"], "--protocol", _PROTOCOL, "--output", traces, "--resume"
-    )
+    synthesize = ("data", "synthesize", data["sft"], "--protocol", _PROTOCOL)
+    command(folder, "traces", *synthesize, "--output", traces, "--resume")
 
     def evaluate(name: str, model: object, *layers: str) -> list[dict[str, Any]]:
         command(
@@ -49,7 +48,7 @@ def run_footage(clips: Path, labels: Path, folder: Path) -> list[dict[str, Any]]
         script, dataset = ("train_sft", traces) if name == "sft" else ("train_sdgrpo", data["rl"])
         command(
             *(folder, name, script, "--config", f"configs/study/footage_{name}.yaml", "--model_name_or_path", model),
-            *("--dataset_name", dataset, "--output_dir", folder / name, "--resume_from_checkpoint"),
+            *("--dataset_name", dataset, "--output_dir", folder / name, "--bf16", bf16, "--resume_from_checkpoint"),
         )
         model = folder / name
         rows += evaluate(name, model)

@@ -13,14 +13,14 @@ from reflect_r1.yaml_files import read_yaml
 class Variant(Settings):
     """Without `warmup`, the full chain takes the steps of both phases."""
 
-    layers: list[str] = []
-    flags: list[str | int | float] = []
+    layers: tuple[str, ...] = ()
+    flags: tuple[str | int | float, ...] = ()
     warmup: bool = True
 
 
 class Control(Settings):
     model: str
-    layers: list[str]
+    layers: tuple[str, ...]
 
 
 class Plan(Settings):

@@ -25,7 +25,7 @@ def run_seed(plan: Plan, seed: int, folder: Path) -> None:
         )
         return name
 
-    def evaluate(name: str, model: str, layers: list[str], decoding: str) -> None:
+    def evaluate(name: str, model: str, layers: tuple[str, ...], decoding: str) -> None:
         command(
             *(folder, f"{name}.{decoding}", "evaluate", "--data", data / "test.jsonl", "--label", name),
             *("--model_name_or_path", folder / model, "--protocol", _DEMO / "protocol.yaml", *layers),
@@ -38,7 +38,7 @@ def run_seed(plan: Plan, seed: int, folder: Path) -> None:
     step(folder, "prepare", settings, prepare, folder, protocol, plan.videos, seed)
     models = {"sft": train("sft", "sft", "untrained", plan.steps["sft"], "--protocol", _SFT_PROTOCOL)}
     for decoding in DECODINGS:
-        evaluate("sft", "sft", [], decoding)
+        evaluate("sft", "sft", (), decoding)
     for name, variant in plan.variants.items():
         flags = ("--logging_steps", 1, "--protocol", _DEMO / "protocol.yaml", *variant.layers, *variant.flags)
         start, steps = "sft", plan.steps["warmup"] + plan.steps["full_chain"]

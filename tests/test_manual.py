@@ -148,6 +148,7 @@ def test_from_a_folder_of_videos_to_a_trained_model(follow):
     follow("docs/data.md", training=("--dtype", "float32"))
     assert [len(read_questions(f"data/{name}.jsonl")) for name in ("train", "test", "hard")] == [4, 1, 4]
     assert all(record.imitate for it in load_rollouts("data/traces.jsonl") for record in it.stages.values())
+    assert len(read_questions("data/long/questions.jsonl")) == 8
     for phase in ("sft", "warmup", "full_chain"):
         assert json.loads(Path(f"runs/qlora/{phase}/trainer_state.json").read_text())["log_history"][0]["grad_norm"] > 0
     assert json.loads(Path("runs/qlora/results/metrics.json").read_text())["failed"] == 0

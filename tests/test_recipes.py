@@ -15,17 +15,16 @@ from reflect_r1.cli.recipes import ScriptArguments, SDGRPOScriptArguments, parse
 from reflect_r1.protocol.loading import BUILTIN
 from reflect_r1.protocol.stages import Prompts
 from reflect_r1.yaml_files import read_yaml
+from study.plan import read_plan
 
 PHASES = ("sft", "warmup", "full_chain")
 FILES = [it for folder in ("accelerate_configs", "configs", "src") for it in sorted(Path(folder).rglob("*.y*ml"))]
 
 
-def recipe(path):
+def recipe(path, *flags):
     classes = (ScriptArguments, ReflectSFTConfig) if "sft" in path else (SDGRPOScriptArguments, SDGRPOConfig)
-    return parse_recipe(
-        *classes,
-        ["--config", path, *([] if read_yaml(path).keys() & {"dataset_name", "extends"} else ["--dataset_name", "x"])],
-    )
+    data = [] if read_yaml(path).keys() & {"dataset_name", "extends"} else ["--dataset_name", "x"]
+    return parse_recipe(*classes, ["--config", path, *data, *flags])
 
 
 @pytest.mark.parametrize("path", FILES, ids=str)
@@ -40,6 +39,12 @@ def test_every_yaml_file_is_read_by_what_it_is_for(path):
         assert path.stem == "sft" or script.model_name_or_path.endswith(start)
         assert getattr(args, "advantage_scope", "stage") == ("global" if "decoupling" in str(path) else "stage")
         assert not args.protocol or load_protocol(args.protocol).stages
+    elif path.stem.startswith("footage_"):
+        assert recipe(str(path), "--dataset_name", "x")[1].freeze_vision_tower
+    elif path.stem == "study":
+        plan = read_plan(path)
+        for it in (*plan.variants.values(), *plan.controls.values()):
+            assert load_protocol(["configs/demo/protocol.yaml", *it.layers]).max_turn_tokens == 24
     elif "prompts" in (path.stem, path.parent.name):
         assert Prompts.model_validate(read_yaml(path)).stages
     else:
@@ -122,6 +127,13 @@ def test_the_paper_recipe_as_the_manual_launches_it(qwen_path, data_files, model
     assert_each_phase_took_a_step(tmp_path)
     assert json.loads((tmp_path / "full_chain" / "config.json").read_text())["dtype"] == "bfloat16"
     assert len(load_rollouts(tmp_path / "full_chain" / "rollouts.jsonl")) == 16
+
+
+def test_training_takes_a_protocol_in_layers(flags, qwen_path, protocol_file, tmp_path):
+    layers = ("--protocol", protocol_file(), "configs/ablations/no_verification/protocol.yaml")
+    call_with(train.sdgrpo, *flags("sdgrpo", qwen_path), *layers, "--max_steps", 1, "--output_dir", tmp_path)
+    stored = load_protocol(tmp_path / "protocol.yaml")
+    assert (list(stored.stages), stored.max_turn_tokens) == (["intuition", "arbitration"], 6)
 
 
 def test_samples_are_drawn_from_each_file_and_checked(flags, qwen_path, data_files, tmp_path, capsys):

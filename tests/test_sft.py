@@ -82,7 +82,14 @@ def test_the_label_teacher_abstains_when_its_frames_miss_the_evidence(protocol, 
     hit, miss = roll_out(asked, protocol, LabelTeacher(protocol), library)
     assert [record.answer for record in hit.stages.values()] == ["A", "A", "A"]
     assert [record.answer for record in miss.stages.values()] == ["A", "I don't know", "A"]
-    assert miss.final.found_frames and miss.final.searches[0].arguments == {"query": "<answer>"}
+    assert miss.final.found_frames and miss.stages["intuition"].searches[0].arguments == {"query": "<answer>"}
+    assert miss.final.searches[0].arguments == {"query": "What falls?"}
+
+
+def test_the_label_teacher_answers_in_words_where_the_prompt_says_so(protocol_file, library, questions):
+    protocol = load_protocol(protocol_file(prompts={"stages": {"verification": {"answers_in_words": True}}}))
+    (taught,) = roll_out(questions[:1], protocol, LabelTeacher(protocol), library)
+    assert [(it.response, it.right) for it in taught.stages.values()] == [("A", True), ("a cup", True), ("A", True)]
 
 
 def test_faulty_stages_are_counted_and_kept_only_as_context(make_sft, qwen_path, protocol, questions, tmp_path):

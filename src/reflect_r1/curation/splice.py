@@ -1,5 +1,6 @@
 """Long videos from labelled clips: the seconds that answer a question, hidden among pieces of other clips."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -46,6 +47,7 @@ class Splicer:
         for question in questions:
             self.asked_of[question.question.casefold()].add(self.same[question.video])
         for question in tqdm(questions, "Reading clips", delay=2):
+            _ = question.evidence_spans  # its error already names the question
             try:
                 self._check(question)
             except UserError as error:
@@ -55,17 +57,21 @@ class Splicer:
 
     def write(self, folder: Path) -> Iterator[Question]:
         """Write each video, and give the question about it."""
+        root = os.path.commonpath([Path(it.video).absolute().parent for it in self.questions])
         wanted = [(question, copy) for copy in range(self.settings.copies) for question in self.questions]
         for number, (question, copy) in enumerate(tqdm(wanted, "Splicing", delay=2)):
             rng, path = Random(f"{self.settings.seed}/{question.id}/{copy}"), folder / f"spliced-{number:05d}.mp4"
             frames, shown = self._cut(question, rng)
             write_video(path, map(self._picture, frames), self.settings.fps, lossless=False)
-            tags = {"evidence": [shown], SPLICED_FROM: self.same[question.video], "spliced_question": question.id}
+            source = os.path.relpath(self.same[question.video], root)
+            tags = {"evidence": [shown], SPLICED_FROM: source, "spliced_question": question.id}
             asked = replace(question, id=f"{question.id}/{copy}", video=str(path.absolute()), start=0.0, end=None)
             asked = replace(asked, tags=question.tags | tags)
             yield _shuffled(asked, rng) if self.settings.shuffle_options and asked.answer in asked.choices else asked
 
     def _check(self, question: Question) -> None:
+        if any(end < start for start, end in question.evidence_spans):
+            raise UserError("its evidence ends before it starts.")
         if question.subtitles:
             raise UserError("has subtitles, which would not fit the new video.")
         if not self._filler_for(question):

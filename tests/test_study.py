@@ -1,0 +1,106 @@
+"""The study's verdicts, its published figures, and a short run of all of it."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from launching import attempt, run
+from scipy import stats
+from scripts import refusal, weights, write_lines
+
+from reflect_r1 import load_protocol, load_rollouts
+from reflect_r1.evaluation.tables import Number
+from reflect_r1.readers.questions import read_questions
+from study.__main__ import main
+from study.claims import Claim, over_seeds
+from study.curves import mean_log
+from study.plan import read_plan
+
+PLAN = Path("configs/study/study.yaml")
+
+
+def rows_of(**variants):
+    return [
+        {"variant": name, "seed": seed, "decoding": "greedy", "arbitration": value}
+        for name, by_seed in variants.items()
+        for seed, value in by_seed.items()
+    ]
+
+
+def test_a_difference_is_paired_by_seed():
+    full, sft = {3: 93, 1: 52, 2: 71, 4: 80}, {1: 50, 2: 70, 3: 90}
+    estimate = Claim("", "arbitration", "full", "sft").estimate(rows_of(full=full, sft=sft), "greedy")
+    expected = stats.ttest_rel([52, 71, 93], [50, 70, 90]).confidence_interval()
+    assert estimate.value == 2 and estimate.interval == pytest.approx(tuple(expected))
+    assert Claim("", "arbitration", "full", "sft").estimate(rows_of(full=full), "greedy") is None
+    assert over_seeds([4.0]) == Number(4.0)
+
+
+@pytest.mark.parametrize(
+    ("interval", "above", "below"),
+    [
+        ((3, 9), "supported", "contradicted"),
+        ((-9, 1), "contradicted", "supported"),
+        ((1, 9), "not supported", "not supported"),
+        ((2, 2), "not supported", "not supported"),
+        (None, "too few seeds", "too few seeds"),
+    ],
+)
+def test_a_verdict_needs_the_whole_interval_on_one_side(interval, above, below):
+    claims = [Claim("", "delta", "full", bound=2, below=it) for it in (False, True)]
+    assert [it.verdict(Number(0, interval)) for it in claims] == [above, below]
+
+
+def test_sft_teaches_every_prompt_that_a_variant_or_control_uses():
+    plan, taught = read_plan(PLAN), load_protocol("configs/study/sft_protocol.yaml")
+    known = {(stage.continues, stage.tools, taught.prompts.stages[name].user) for name, stage in taught.stages.items()}
+    for it in (*plan.variants.values(), *plan.controls.values()):
+        protocol = load_protocol(["configs/demo/protocol.yaml", *it.layers])
+        for name, stage in protocol.stages.items():
+            assert (stage.continues, stage.tools, protocol.prompts.stages[name].user) in known
+
+
+def test_no_clip_is_both_trained_and_tested_on(videos, tmp_path, capsys):
+    labels = {it.stem: {Path(q.video).name for q in read_questions(it)} for it in Path("study/labels").glob("*.jsonl")}
+    assert len(labels["test"]) == 3 and not labels["test"] & (labels["sft"] | labels["rl"])
+
+    for split, video in {"sft": videos[0], "rl": videos[1], "test": shutil.copy(videos[1], tmp_path)}.items():
+        write_lines(tmp_path / f"{split}.jsonl", [{"id": "q", "video": video, "question": "Why?", "answer": "so"}])
+    command = ("footage", tmp_path, "--labels", tmp_path, "--output_dir", tmp_path / "out")
+    assert "is trained on too" in refusal(capsys, main, *command)
+
+
+@pytest.mark.slow
+def test_a_short_study_runs_every_variant_from_one_checkpoint_and_resumes(tmp_path):
+    small = {"seeds": [7], "videos": {"sft": 4, "rl": 2, "test": 1}, "steps": {"sft": 2, "warmup": 1, "full_chain": 1}}
+    plan, seed = yaml.safe_load(PLAN.read_text()) | small, tmp_path / "seed7"
+    (tmp_path / "plan.yaml").write_text(yaml.safe_dump(plan, sort_keys=False))
+    command = (sys.executable, "-m", "study", "world", "--plan", tmp_path / "plan.yaml", "--output_dir", tmp_path)
+    tables = run(*command)
+    assert tables.startswith("### Our target") and "too few seeds" in tables and (tmp_path / "figure5.png").exists()
+    rows = json.loads((tmp_path / "study.json").read_text())
+    assert [it["variant"] for it in rows] == ["sft", *plan["variants"], *plan["controls"]]
+
+    for name in plan["variants"]:
+        assert len(mean_log([seed / name]).steps) == 2
+        first = "full_chain" if name == "joint_end_to_end" else "warmup"
+        ran = json.loads((seed / f"steps/{name}.{first}.json").read_text())["settings"]
+        assert f"--model_name_or_path {seed / 'sft'} " in ran["command"]
+        settings = json.loads((seed / name / "full_chain/training_args.json").read_text())
+        assert (settings["advantage_scope"] == "global") == (name == "no_advantage_decoupling")
+        assert load_protocol(seed / name / "full_chain/protocol.yaml").variant == (None if name == "full" else name)
+    asked = [[it.question.id for it in load_rollouts(seed / "full" / phase)] for phase in ("warmup", "full_chain")]
+    assert asked[0] != asked[1]
+
+    trained = weights(seed / "full/full_chain")
+    (seed / "steps/full.full_chain.json").unlink()  # as if it had been killed
+    resumed = attempt(*command)
+    assert resumed.stdout == tables and resumed.stderr.count(f"{seed}: ") == 1
+    assert weights(seed / "full/full_chain").equal(trained)
+
+    (tmp_path / "plan.yaml").write_text(yaml.safe_dump(plan | {"steps": small["steps"] | {"sft": 3}}))
+    refused = attempt(*command)
+    assert refused.returncode == 2 and "sft.json: this step ran with other settings" in refused.stderr
