@@ -12,7 +12,7 @@ from reflect_r1.evaluation.tables import Table, markdown
 from reflect_r1.files import write_figure, write_json, write_whole
 from study.curves import study_figures
 from study.footage import footage_table, run_footage
-from study.measures import HEADLINE, read_seed
+from study.measures import headline_rows, read_seed
 from study.plan import read_plan
 from study.report import study_tables
 from study.seed import run_seed
@@ -52,7 +52,7 @@ def _world(args: Namespace) -> list[Table]:
         pool.starmap(run_seed, [(plan, seed, folder) for seed, folder in folders.items()], chunksize=1)
 
     rows = [row for seed, folder in folders.items() for row in read_seed(plan, seed, folder)]
-    write_json([{key: it[key] for key in HEADLINE} for it in rows if it["decoding"] == "greedy"], output / "study.json")
+    write_json(headline_rows(rows), output / "study.json")
     write_json(rows, output / "study_details.json")
     for name, figure in study_figures(plan, list(folders.values())).items():
         write_figure(figure, output / f"{name}.png")

@@ -8,7 +8,7 @@ from study.plan import Plan
 from study.seed import DECODINGS
 
 Figures = dict[str, Any]
-HEADLINE = ("variant", "seed", "intuition", "verification", "arbitration")
+_HEADLINE = ("variant", "seed", "intuition", "verification", "arbitration")
 
 
 def read_seed(plan: Plan, seed: int, folder: Path) -> list[Figures]:
@@ -18,6 +18,10 @@ def read_seed(plan: Plan, seed: int, folder: Path) -> list[Figures]:
         {"variant": name, "seed": seed, "decoding": decoding} | _figures(read_result(folder / decoding / name).metrics)
         for name, decoding in runs
     ]
+
+
+def headline_rows(rows: list[Figures]) -> list[Figures]:
+    return [{key: it[key] for key in _HEADLINE} for it in rows if it["decoding"] == "greedy"]
 
 
 def _figures(metrics: dict[str, Any]) -> Figures:

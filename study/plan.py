@@ -1,9 +1,9 @@
 """What the study runs, as `configs/study/study.yaml` gives it."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import PositiveInt, ValidationError
+from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
 
 from reflect_r1.errors import UserError, describe
 from reflect_r1.protocol.stages import Settings
@@ -24,11 +24,22 @@ class Control(Settings):
 
 
 class Plan(Settings):
-    seeds: list[int]
-    videos: dict[Literal["sft", "rl", "test"], PositiveInt]
-    steps: dict[Literal["sft", "warmup", "full_chain"], PositiveInt]
+    seeds: list[NonNegativeInt] = Field(min_length=1)
+    videos: dict[Literal["sft", "rl", "test"], PositiveInt] = Field(min_length=3)
+    steps: dict[Literal["sft", "warmup", "full_chain"], PositiveInt] = Field(min_length=3)
     variants: dict[str, Variant]
     controls: dict[str, Control]
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        """Now, and not when a seed has trained for half an hour."""
+        names = ["sft", *self.variants, *self.controls]
+        if repeated := next((it for it in names if names.count(it) > 1), None):
+            raise ValueError(f"two runs are called {repeated!r}")
+        for name, control in self.controls.items():
+            if control.model not in ("sft", *self.variants):
+                raise ValueError(f"controls.{name} runs {control.model!r}, which is no variant")
+        return self
 
 
 def read_plan(path: Path) -> Plan:

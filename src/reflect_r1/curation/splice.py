@@ -86,8 +86,8 @@ class Splicer:
         return [video for video in self.filler if video not in taken]
 
     def _evidence(self, question: Question) -> list[list[Frame]]:
-        spans = question.evidence_spans or [(question.start, question.end)]
-        return [self._frames(question.video, start, end) for start, end in spans]
+        labelled = [self._frames(question.video, *span) for span in question.evidence_spans]
+        return labelled or [self._frames(question.video, question.start, question.end)]
 
     def _frames(self, video: str, start: float = 0.0, end: float | None = None) -> list[Frame]:
         if start == end:  # a moment
