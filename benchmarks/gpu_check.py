@@ -30,6 +30,7 @@ from reflect_r1.demo.model import qwen_config, qwen_processor
 from reflect_r1.protocol.questions import Question
 from reflect_r1.protocol.records import Rollout
 from reflect_r1.training.advantages import stage_advantages
+from reflect_r1.training.tree_pass import TreePass
 from reflect_r1.video.store import FrameStore
 
 _TOLERANCE = 0.1  # rounding in bfloat16 gives a few percent, and wrong attention gives about 1
@@ -52,12 +53,17 @@ def check(name: str, kernels: list[str], max_tree_tokens: int, folder: Path) -> 
     plain(1)  # warms up
     rows = [{"run": "plain recipe", "ok": True, **_measure(plain, model)}]
     expected = [it.grad.to("cpu", copy=True) for it in model.parameters()]
+    passes = trainer.prepare_batch(rollouts, advantages).passes
+    tokens, flops = sum(len(it.growth.token_ids) for it in passes), sum(_model_flops(model, it) for it in passes)
+    rows[0]["tokens"] = sum(sample.inputs["input_ids"].numel() for stage in samples for sample in stage)
     for kernel in kernels:
         trainer.args.tree_attention = kernel
         try:
             tree()  # warms up, and compiles
             row = _measure(tree, model)
             row |= {"ratio": rows[0]["seconds"] / row["seconds"], "gradient_error": _error(model, expected)}
+            row |= {"tokens": tokens, "tokens_a_second": tokens / row["seconds"]}
+            row["model_tflops"] = flops / row["seconds"] / 1e12
             row["ok"] = row["gradient_error"] < _TOLERANCE
         except Exception as error:  # the other kernels are still worth knowing about
             row = {"ok": False, "error": f"{type(error).__name__}: {error}"[:300]}
@@ -116,6 +122,24 @@ def _measure(work: Callable[[], Any], model: Any) -> dict[str, float]:
         torch.cuda.synchronize()
     seconds = {"seconds": time.perf_counter() - started}
     return seconds | ({"peak_gib": torch.cuda.max_memory_allocated() / 2**30} if on_gpu else {})
+
+
+def _model_flops(model: Any, tree_pass: TreePass) -> float:
+    """Of the reference's forward pass, and the policy's forward and backward. Recomputation does not count."""
+
+    def weights(module: Any) -> int:
+        return sum(it.numel() for it in module.parameters())
+
+    text, tower, ids = model.model.language_model, model.model.visual, tree_pass.growth.token_ids
+    whole_layers = len(text.layers) - 1  # the last runs only where there is a label
+    pairs = sum(it.length * (len(it.slots) - it.length / 2) for it in tree_pass.growth.branches)
+    shown = ids.count(model.config.image_token_id) + ids.count(model.config.video_token_id)
+    products = (
+        whole_layers * (weights(text.layers[0]) * len(ids) + 2 * text.config.hidden_size * pairs)
+        + (weights(text.layers[-1]) + weights(model.lm_head)) * len(tree_pass.labels)
+        + (weights(tower.blocks) * tower.spatial_merge_unit + weights(tower.merger)) * shown
+    )
+    return 4 * 2 * products
 
 
 def _error(model: Any, expected: list[Tensor]) -> float:

@@ -73,4 +73,5 @@ def test_the_gpu_check_passes_a_right_kernel_and_fails_a_wrong_one(capsys, monke
         gpu_check.main(["--shapes", "tiny", "--kernels", "sdpa", "wrong", "--json"])
     rows = {row["run"]: row for row in map(json.loads, capsys.readouterr().out.splitlines())}
     assert [row["ok"] for row in rows.values()] == [True, True, False, True]
+    assert 0 < rows["tree, sdpa"]["tokens"] < rows["plain recipe"]["tokens"]
     assert rows["tree, sdpa"]["gradient_error"] < 0.03 and rows["tree, wrong"]["gradient_error"] > 0.3

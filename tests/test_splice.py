@@ -5,7 +5,6 @@ import pytest
 from PIL import Image
 from scripts import answer, call, refusal, reported, row_of, write_lines
 
-from reflect_r1.cli import evaluate
 from reflect_r1.cli.main import main
 from reflect_r1.protocol.stages import SearchSettings
 from reflect_r1.readers.questions import read_questions
@@ -139,5 +138,6 @@ def test_recall_counts_a_stages_own_frames_and_those_it_continues(speaking, eval
     assert [it["well_formed_turns"] for it in behaviour.values()] == [100, 0, 100]
     assert "search recall" in capsys.readouterr().out
 
-    bad = write_lines(tmp_path / "bad.jsonl", [rows[0] | {"evidence": "soon"}])
-    assert "`evidence` must be" in refusal(capsys, evaluate.main, "--data", bad, *flags, "--output_dir", tmp_path / "b")
+    other = write_lines(tmp_path / "other.jsonl", [rows[0], rows[1] | {"evidence": "the cup is seen"}])
+    metrics = evaluated("--data", other, *flags, name="other")
+    assert metrics["accuracy"] == 100 and "recall" not in metrics["behaviour"]["intuition"]

@@ -108,6 +108,12 @@ def test_the_page_shows_frames_searches_and_rewards(opened):
     page.wait_for_selector("details[open] .problem:has-text('end_time is before start_time')")
 
 
+def test_a_labelled_moment_shows_on_the_timeline(run):
+    rollout = load_rollouts(run)[0]
+    rollout.question = replace(rollout.question, tags={"evidence": [[1.5, 1.5]]})
+    assert '<rect x="25.0" width="0.5"' in rollout._repr_html_()
+
+
 def test_the_page_filters(opened):
     page = opened()
     page.select_option("[name=kind]", "fixed")

@@ -86,9 +86,6 @@ def _run_model(
     if (files := [it.subtitles for it in questions if it.subtitles]) and not any(Path(it).exists() for it in files):
         raise UserError(f"{files[0]} is missing, as are all other subtitles. To do without, pass --subtitles false.")
 
-    for question in questions:
-        _ = question.evidence_spans  # a bad one is named before the model runs
-
     # These load torch, which scoring predictions does without.
     with loading_libraries():
         from reflect_r1.backbones.loading import resolve_protocol
