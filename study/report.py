@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from reflect_r1.evaluation.tables import Row, Table
+import numpy as np
+
+from reflect_r1.evaluation.tables import Number, Row, Table
 from study.claims import CLAIMS, TARGETS, Claim, by_seed, over_seeds
 from study.measures import Figures
 from study.seed import DECODINGS
@@ -19,7 +21,7 @@ _NAMES = {
     "first_recall": "first recall",
     "final_recall": "final recall",
 }
-_WITH_INTERVALS = ("intuition", "arbitration", "delta")
+_RANGES = {"intuition": (0, 100), "arbitration": (0, 100), "delta": (-100, 100)}  # of those shown with an interval
 
 
 def study_tables(rows: Sequence[Figures]) -> list[Table]:
@@ -44,8 +46,12 @@ def _variants(rows: Sequence[Figures], decoding: str) -> Table:
         for measure, column in _NAMES.items():
             values = list(by_seed(rows, variant, decoding, measure).values())
             mean = over_seeds(values, "+.1f" if measure == "delta" else ".1f")
-            cells[column] = replace(mean, interval=None) if mean and measure not in _WITH_INTERVALS else mean
+            cells[column] = mean and replace(mean, interval=_shown_interval(measure, mean))
         return cells
 
     variants = dict.fromkeys(it["variant"] for it in rows if it["decoding"] == decoding)
     return Table(decoding, f"Every variant, {decoding}", list(map(row, variants)))
+
+
+def _shown_interval(measure: str, mean: Number) -> list[float] | None:
+    return np.clip(mean.interval, *_RANGES[measure]).tolist() if mean.interval and measure in _RANGES else None

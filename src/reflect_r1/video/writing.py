@@ -12,8 +12,8 @@ _LOSSLESS = {"qp": "0", "preset": "ultrafast"}
 _KEY_FRAMES_ONLY = {"qp": "20", "g": "1", "preset": "veryfast"}  # no frame depends on its neighbours
 
 
-def write_video(path: Path, pictures: Iterable[Image.Image], fps: int = 2, lossless: bool = True) -> None:
-    with write_whole(path, binary=True) as file, av.open(file, "w", format="mp4") as container:
+def write_video(path: str | Path, pictures: Iterable[Image.Image], fps: int = 2, lossless: bool = True) -> None:
+    with write_whole(Path(path), binary=True) as file, av.open(file, "w", format="mp4") as container:
         stream = container.add_stream("libx264", rate=fps, options=_LOSSLESS if lossless else _KEY_FRAMES_ONLY)
         for place, picture in enumerate(pictures):
             if not place:
