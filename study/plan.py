@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError, model_validator
 
 from reflect_r1.errors import UserError, describe
 from reflect_r1.protocol.stages import Settings
@@ -27,6 +27,7 @@ class Plan(Settings):
     seeds: list[NonNegativeInt] = Field(min_length=1)
     videos: dict[Literal["sft", "rl", "test"], PositiveInt] = Field(min_length=3)
     steps: dict[Literal["sft", "warmup", "full_chain"], PositiveInt] = Field(min_length=3)
+    rl_learning_rate: PositiveFloat
     variants: dict[str, Variant]
     controls: dict[str, Control]
 

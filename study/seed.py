@@ -40,7 +40,8 @@ def run_seed(plan: Plan, seed: int, folder: Path) -> None:
     for decoding in DECODINGS:
         evaluate("sft", "sft", (), decoding)
     for name, variant in plan.variants.items():
-        flags = ("--logging_steps", 1, "--protocol", _DEMO / "protocol.yaml", *variant.layers, *variant.flags)
+        shared = ("--learning_rate", plan.rl_learning_rate, "--logging_steps", 1)
+        flags = (*shared, "--protocol", _DEMO / "protocol.yaml", *variant.layers, *variant.flags)
         start, steps = "sft", plan.steps["warmup"] + plan.steps["full_chain"]
         if variant.warmup:
             start = train(f"{name}/warmup", "warmup", "sft", plan.steps["warmup"], *flags)

@@ -1,6 +1,5 @@
 """The study's verdicts, its published figures, and a short run of all of it."""
 
-import json
 import shutil
 import sys
 from pathlib import Path
@@ -12,14 +11,18 @@ from scipy import stats
 from scripts import refusal, weights, write_lines
 
 from reflect_r1 import load_protocol, load_rollouts
-from reflect_r1.evaluation.tables import Number
+from reflect_r1.evaluation.tables import Number, markdown
+from reflect_r1.files import read_json
 from reflect_r1.readers.questions import read_questions
 from study.__main__ import main
 from study.claims import Claim, over_seeds
 from study.curves import mean_log
+from study.footage import footage_table
+from study.measures import headline_rows
 from study.plan import read_plan
+from study.report import study_tables
 
-PLAN = Path("configs/study/study.yaml")
+PLAN, RESULTS = Path("configs/study/study.yaml"), Path("benchmarks/results")
 
 
 def rows_of(**variants):
@@ -63,6 +66,27 @@ def test_sft_teaches_every_prompt_that_a_variant_or_control_uses():
             assert (stage.continues, stage.tools, protocol.prompts.stages[name].user) in known
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"controls": {"blind": {"model": "ful", "layers": []}}}, "controls.blind runs 'ful'"),
+        ({"variants": {"full": {}, "sft": {}}}, "two runs are called 'sft'"),
+        ({"steps": {"sft": 1}}, "steps"),
+    ],
+)
+def test_a_bad_plan_is_refused_before_anything_runs(change, message, tmp_path, capsys):
+    (tmp_path / "plan.yaml").write_text(yaml.safe_dump(yaml.safe_load(PLAN.read_text()) | change))
+    error = refusal(capsys, main, "world", "--plan", tmp_path / "plan.yaml", "--output_dir", tmp_path / "out")
+    assert "plan.yaml" in error and message in error and not (tmp_path / "out").exists()
+
+
+def test_the_manual_shows_what_the_published_figures_give():
+    rows, headline, footage = (read_json(RESULTS / f"{it}.json") for it in ("study_details", "study", "footage"))
+    assert headline == headline_rows(rows) and {it["seed"] for it in rows} == set(read_plan(PLAN).seeds)
+    for table in (*study_tables(rows), footage_table(footage)):
+        assert markdown([table]) in Path("docs/results.md").read_text()
+
+
 def test_no_clip_is_both_trained_and_tested_on(videos, tmp_path, capsys):
     labels = {it.stem: {Path(q.video).name for q in read_questions(it)} for it in Path("study/labels").glob("*.jsonl")}
     assert len(labels["test"]) == 3 and not labels["test"] & (labels["sft"] | labels["rl"])
@@ -81,15 +105,15 @@ def test_a_short_study_runs_every_variant_from_one_checkpoint_and_resumes(tmp_pa
     command = (sys.executable, "-m", "study", "world", "--plan", tmp_path / "plan.yaml", "--output_dir", tmp_path)
     tables = run(*command)
     assert tables.startswith("### Our target") and "too few seeds" in tables and (tmp_path / "figure5.png").exists()
-    rows = json.loads((tmp_path / "study.json").read_text())
+    rows = read_json(tmp_path / "study.json")
     assert [it["variant"] for it in rows] == ["sft", *plan["variants"], *plan["controls"]]
 
     for name in plan["variants"]:
         assert len(mean_log([seed / name]).steps) == 2
         first = "full_chain" if name == "joint_end_to_end" else "warmup"
-        ran = json.loads((seed / f"steps/{name}.{first}.json").read_text())["settings"]
+        ran = read_json(seed / f"steps/{name}.{first}.json")["settings"]
         assert f"--model_name_or_path {seed / 'sft'} " in ran["command"]
-        settings = json.loads((seed / name / "full_chain/training_args.json").read_text())
+        settings = read_json(seed / name / "full_chain/training_args.json")
         assert (settings["advantage_scope"] == "global") == (name == "no_advantage_decoupling")
         assert load_protocol(seed / name / "full_chain/protocol.yaml").variant == (None if name == "full" else name)
     asked = [[it.question.id for it in load_rollouts(seed / "full" / phase)] for phase in ("warmup", "full_chain")]

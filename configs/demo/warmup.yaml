@@ -7,7 +7,7 @@ phase: warmup
 max_steps: 60
 num_generations: 8
 per_device_train_batch_size: 32
-learning_rate: 4.0e-4
+learning_rate: 1.0e-4
 bf16: false
 activation_checkpointing: false
 logging_steps: 10

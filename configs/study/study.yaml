@@ -2,6 +2,7 @@
 seeds: [1, 2, 3, 4, 5]
 videos: {sft: 1500, rl: 200, test: 100}  # six questions each
 steps: {sft: 3200, warmup: 60, full_chain: 60}
+rl_learning_rate: 4.0e-4
 
 # Each is trained from the seed's SFT checkpoint by the demo's recipes, with these layers over the demo's protocol.
 variants:
