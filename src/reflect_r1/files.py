@@ -145,14 +145,19 @@ def file_digest(path: str | Path) -> bytes:
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Sequence[str | Path | None], overwrite: bool) -> None:
     """For commands with `--overwrite`. None stands for a file that was not named."""
-    for output in filter(None, outputs):
-        refuse_input(output, filter(None, inputs))
-        if not overwrite:
+    named = list(filter(None, outputs))
+    refuse_inputs(named, filter(None, inputs))
+    if not overwrite:
+        for output in named:
             refuse_overwrite(output, "--overwrite")
 
 
-def refuse_input(output: Path, inputs: Iterable[str | Path]) -> None:
-    if output.exists() and any(os.path.exists(it) and output.samefile(it) for it in inputs):
+def refuse_inputs(outputs: Iterable[Path], inputs: Iterable[str | Path]) -> None:
+    def identity(path: str | Path) -> tuple[int, int]:
+        return (status := os.stat(path)).st_dev, status.st_ino
+
+    read = {identity(it) for it in inputs if os.path.exists(it)}
+    if output := next((it for it in outputs if it.exists() and identity(it) in read), None):
         raise UserError(f"{output} is read by this command, so it cannot be written too. Choose another name.")
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from reflect_r1.cli.model_flags import batch_size, describe_model, load_reflector
 from reflect_r1.cli.running import loading_libraries, progress_to_stderr
 from reflect_r1.errors import UserError
-from reflect_r1.files import refuse_input
+from reflect_r1.files import refuse_inputs
 from reflect_r1.protocol.loading import extends_checkpoint, load_protocol
 from reflect_r1.protocol.stages import Protocol
 from reflect_r1.ranks import joined_ranks, rank
@@ -79,7 +79,7 @@ def _job(args: Namespace, protocol: Protocol) -> Job:
 
 def _run(args: Namespace, work: Callable[[], dict[str, Any]]) -> None:
     require_json_lines(args.output)
-    refuse_input(args.output, args.data if isinstance(args.data, list) else [args.data])
+    refuse_inputs([args.output], args.data if isinstance(args.data, list) else [args.data])
     with progress_to_stderr(), joined_ranks():
         report = work()
     if rank() == 0:
