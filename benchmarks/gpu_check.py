@@ -20,6 +20,7 @@ import plain_recipe
 import shape
 import torch
 from torch import Tensor
+from training_sides import as_rows
 from transformers import AutoModelForImageTextToText
 
 from reflect_r1 import SDGRPOConfig, SDGRPOTrainer
@@ -101,7 +102,7 @@ def _make_trainer(name: str, question: Question, max_tree_tokens: int, folder: P
         model,
         lambda rollout, **columns: [it.index for it in rollout],  # a random model earns none of the protocol's rewards
         args=args,
-        train_dataset=[vars(question) | {"options": None}],
+        train_dataset=as_rows([question]),
         processing_class=qwen_processor(tokenizer),
         protocol=protocol.model_copy(update={"max_turn_tokens": min(_STEP_TURN_TOKENS, lengths.turn_tokens)}),
     )

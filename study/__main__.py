@@ -10,6 +10,7 @@ from reflect_r1.cli.flags import within
 from reflect_r1.cli.running import reporting_mistakes
 from reflect_r1.evaluation.tables import Table, markdown
 from reflect_r1.files import write_figure, write_json, write_whole
+from reflect_r1.resumable import locked
 from study.curves import study_figures
 from study.footage import footage_table, run_footage
 from study.measures import headline_rows, read_seed
@@ -48,8 +49,13 @@ def _world(args: Namespace) -> list[Table]:
     plan, output = read_plan(args.plan), args.output_dir
     folders = {seed: output / f"seed{seed}" for seed in args.seeds or plan.seeds}
     os.environ["OMP_NUM_THREADS"] = "1"  # a model this small gains little from more, and --jobs then changes no result
+
+    def run(seed: int) -> None:
+        with locked(folders[seed], "study"):
+            run_seed(plan, seed, folders[seed])
+
     with ThreadPool(args.jobs) as pool:
-        pool.starmap(run_seed, [(plan, seed, folder) for seed, folder in folders.items()], chunksize=1)
+        pool.map(run, folders, chunksize=1)
 
     rows = [row for seed, folder in folders.items() for row in read_seed(plan, seed, folder)]
     write_json(headline_rows(rows), output / "study.json")

@@ -4,13 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from reflect_r1.errors import UserError
-from reflect_r1.evaluation.behaviour import behaviour_metrics
-from reflect_r1.evaluation.reflection import percent
+from reflect_r1.evaluation.behaviour import behaviour_metrics, share
 from reflect_r1.evaluation.summary import behaviour_cells
 from reflect_r1.evaluation.tables import Row, Table, number
-from reflect_r1.evaluation.uncertainty import interval
 from reflect_r1.protocol.loading import load_protocol
-from reflect_r1.protocol.questions import Question
+from reflect_r1.protocol.questions import SPLICED_QUESTION, Question
 from reflect_r1.readers.questions import read_questions
 from reflect_r1.video.files import same_videos
 from reflect_r1.viewer.rollouts import load_rollouts
@@ -67,16 +65,12 @@ def stage_figures(results: Path) -> list[dict[str, Any]]:
     """The intervals resample the labelled questions, each with its copies. They hold for these clips alone."""
 
     def labelled(question: Question) -> str:
-        return str(question.tags["spliced_question"])
+        return str(question.tags[SPLICED_QUESTION])
 
     rollouts = load_rollouts(results)
     return [
-        {
-            "stage": name,
-            **behaviour,
-            "accuracy": percent(it.stages[name].right for it in rollouts),
-            "accuracy_interval": interval([[(labelled(it.question), it.stages[name].right) for it in rollouts]]),
-        }
+        {"stage": name, **behaviour}
+        | share("accuracy", [(labelled(it.question), it.stages[name].right) for it in rollouts])
         for name, behaviour in behaviour_metrics(rollouts, load_protocol(_PROTOCOL), labelled).items()
     ]
 

@@ -33,7 +33,6 @@ def _figures(metrics: dict[str, Any]) -> Figures:
         "verification": stages.get("verification"),
         "arbitration": metrics["accuracy"],
         "delta": metrics["delta_accuracy"] if reflection else None,
-        "copies": reflection.get("copied", {}).get("all"),
         "copies_wrong": reflection.get("copied", {}).get("when_first_wrong"),
         "broken": 100 * metrics["broken"] / metrics["questions"] if reflection else None,
         "abstains": reflection.get("stages", {}).get("verification", {}).get("abstention_rate"),

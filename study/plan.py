@@ -3,18 +3,22 @@
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
 
 from reflect_r1.errors import UserError, describe
+from reflect_r1.protocol.loading import load_protocol
 from reflect_r1.protocol.stages import Settings
 from reflect_r1.yaml_files import read_yaml
+
+PROTOCOL = "configs/demo/protocol.yaml"
+Flags = tuple[str | int | float, ...]
 
 
 class Variant(Settings):
     """Without `warmup`, the full chain takes the steps of both phases."""
 
     layers: tuple[str, ...] = ()
-    flags: tuple[str | int | float, ...] = ()
+    flags: Flags = ()
     warmup: bool = True
 
 
@@ -27,7 +31,7 @@ class Plan(Settings):
     seeds: list[NonNegativeInt] = Field(min_length=1)
     videos: dict[Literal["sft", "rl", "test"], PositiveInt] = Field(min_length=3)
     steps: dict[Literal["sft", "warmup", "full_chain"], PositiveInt] = Field(min_length=3)
-    rl_learning_rate: PositiveFloat
+    rl_flags: Flags
     variants: dict[str, Variant]
     controls: dict[str, Control]
 
@@ -45,6 +49,12 @@ class Plan(Settings):
 
 def read_plan(path: Path) -> Plan:
     try:
-        return Plan.model_validate(read_yaml(path))
+        plan = Plan.model_validate(read_yaml(path))
     except ValidationError as error:
         raise UserError(f"{path}: {describe(error)}") from error
+    for name, run in (plan.variants | plan.controls).items():
+        try:
+            load_protocol([PROTOCOL, *run.layers])
+        except UserError as error:
+            raise UserError(f"{path}: {name}: {error}") from error
+    return plan

@@ -5,7 +5,7 @@ from pathlib import Path
 from reflect_r1.demo.pipeline import training_seed
 from reflect_r1.demo.prepare import prepare
 from reflect_r1.protocol.loading import load_protocol
-from study.plan import Plan
+from study.plan import PROTOCOL, Plan
 from study.steps import command, step
 
 DECODINGS = {"greedy": 0, "sampled": 1}  # and their temperatures
@@ -28,7 +28,7 @@ def run_seed(plan: Plan, seed: int, folder: Path) -> None:
     def evaluate(name: str, model: str, layers: tuple[str, ...], decoding: str) -> None:
         command(
             *(folder, f"{name}.{decoding}", "evaluate", "--data", data / "test.jsonl", "--label", name),
-            *("--model_name_or_path", folder / model, "--protocol", _DEMO / "protocol.yaml", *layers),
+            *("--model_name_or_path", folder / model, "--protocol", PROTOCOL, *layers),
             *("--temperature", DECODINGS[decoding], "--seed", seed, "--batch_size", 24),
             *("--output_dir", folder / decoding / name, "--overwrite"),
         )
@@ -40,8 +40,7 @@ def run_seed(plan: Plan, seed: int, folder: Path) -> None:
     for decoding in DECODINGS:
         evaluate("sft", "sft", (), decoding)
     for name, variant in plan.variants.items():
-        shared = ("--learning_rate", plan.rl_learning_rate, "--logging_steps", 1)
-        flags = (*shared, "--protocol", _DEMO / "protocol.yaml", *variant.layers, *variant.flags)
+        flags = (*plan.rl_flags, "--logging_steps", 1, "--protocol", PROTOCOL, *variant.layers, *variant.flags)
         start, steps = "sft", plan.steps["warmup"] + plan.steps["full_chain"]
         if variant.warmup:
             start = train(f"{name}/warmup", "warmup", "sft", plan.steps["warmup"], *flags)

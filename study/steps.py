@@ -6,13 +6,15 @@ import shlex
 import sys
 import time
 from collections.abc import Callable
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from reflect_r1.cli.main import main
 from reflect_r1.errors import UserError
 from reflect_r1.files import read_json, write_json
-from reflect_r1.yaml_files import read_yaml
+from reflect_r1.protocol.loading import load_protocol
+from reflect_r1.yaml_files import extended, read_yaml
 
 # Forked with the libraries loaded, since loading them takes longer than most steps do.
 _PROCESSES = multiprocessing.get_context("forkserver")
@@ -22,8 +24,16 @@ _PROCESSES.set_forkserver_preload(["reflect_r1.cli.train", "reflect_r1.evaluatio
 def command(folder: Path, name: str, *words: object) -> None:
     """`reflect-r1` with these words."""
     argv = list(map(str, words))
-    recipes = {word: read_yaml(word) for word in argv if word.endswith(".yaml")}
-    step(folder, name, {"command": shlex.join(["reflect-r1", *argv]), "recipes": recipes}, main, argv)
+    settings: dict[str, Any] = {"command": shlex.join(["reflect-r1", *argv])}
+    if recipes := _values(argv, "--config"):
+        settings["recipe"] = extended(Path(recipes[0]), read_yaml(recipes[0]))
+    if layers := _values(argv, "--protocol"):
+        settings["protocol"] = load_protocol(layers).model_dump(mode="json")
+    step(folder, name, settings, main, argv)
+
+
+def _values(argv: list[str], flag: str) -> list[str]:
+    return list(takewhile(lambda it: not it.startswith("--"), argv[argv.index(flag) + 1 :])) if flag in argv else []
 
 
 def step(folder: Path, name: str, settings: dict[str, Any], work: Callable[..., Any], *arguments: Any) -> None:

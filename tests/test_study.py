@@ -14,6 +14,8 @@ from reflect_r1 import load_protocol, load_rollouts
 from reflect_r1.evaluation.tables import Number, markdown
 from reflect_r1.files import read_json
 from reflect_r1.readers.questions import read_questions
+from reflect_r1.resumable import locked
+from study import steps
 from study.__main__ import main
 from study.claims import Claim, over_seeds
 from study.curves import mean_log
@@ -72,12 +74,28 @@ def test_sft_teaches_every_prompt_that_a_variant_or_control_uses():
         ({"controls": {"blind": {"model": "ful", "layers": []}}}, "controls.blind runs 'ful'"),
         ({"variants": {"full": {}, "sft": {}}}, "two runs are called 'sft'"),
         ({"steps": {"sft": 1}}, "steps"),
+        ({"variants": {"full": {"layers": ["absent.yaml"]}}}, "full: absent.yaml"),
     ],
 )
 def test_a_bad_plan_is_refused_before_anything_runs(change, message, tmp_path, capsys):
     (tmp_path / "plan.yaml").write_text(yaml.safe_dump(yaml.safe_load(PLAN.read_text()) | change))
     error = refusal(capsys, main, "world", "--plan", tmp_path / "plan.yaml", "--output_dir", tmp_path / "out")
     assert "plan.yaml" in error and message in error and not (tmp_path / "out").exists()
+
+
+def test_a_seed_is_run_by_one_study_at_a_time(tmp_path, capsys):
+    with locked(tmp_path / "seed3", "study"):
+        assert "seed3: another study" in refusal(capsys, main, "world", "--seeds", 3, "--output_dir", tmp_path)
+
+
+def test_a_step_is_not_reused_once_what_its_protocol_extends_has_changed(tmp_path, monkeypatch):
+    monkeypatch.setattr(steps, "step", lambda folder, name, settings, *work: recorded.append(settings))
+    (tmp_path / "own.yaml").write_text("extends: base.yaml")
+    recorded = []
+    for tokens in (20, 20, 30):
+        (tmp_path / "base.yaml").write_text(f"{{extends: paper, max_turn_tokens: {tokens}}}")
+        steps.command(tmp_path, "test", "evaluate", "--protocol", tmp_path / "own.yaml", "random_frames", "--seed", 1)
+    assert recorded[0] == recorded[1] != recorded[2]
 
 
 def test_the_manual_shows_what_the_published_figures_give():

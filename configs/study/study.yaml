@@ -1,8 +1,8 @@
-# What `make study` runs. Seeds 100 and up are for development.
-seeds: [1, 2, 3, 4, 5]
+# What `make study` runs. Seeds up to 5, and from 100, are for development.
+seeds: [6, 7, 8, 9, 10]
 videos: {sft: 1500, rl: 200, test: 100}  # six questions each
-steps: {sft: 3200, warmup: 60, full_chain: 60}
-rl_learning_rate: 4.0e-4
+steps: {sft: 3200, warmup: 60, full_chain: 100}
+rl_flags: [--learning_rate, 2.0e-4, --warmup_steps, 10]  # at 4e-4, intuition can take over arbitration's window
 
 # Each is trained from the seed's SFT checkpoint by the demo's recipes, with these layers over the demo's protocol.
 variants:

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from reflect_r1.errors import UserError
 from reflect_r1.protocol.frames import Frame
-from reflect_r1.protocol.questions import SPLICED_FROM, Question
+from reflect_r1.protocol.questions import SPLICED_FROM, SPLICED_QUESTION, Question
 from reflect_r1.protocol.stages import SearchSettings
 from reflect_r1.video.files import same_videos
 from reflect_r1.video.library import VideoLibrary
@@ -64,7 +64,7 @@ class Splicer:
             frames, shown = self._cut(question, rng)
             write_video(path, map(self._picture, frames), self.settings.fps, lossless=False)
             source = os.path.relpath(self.same[question.video], root)
-            tags = {"evidence": [shown], SPLICED_FROM: source, "spliced_question": question.id}
+            tags = {"evidence": [shown], SPLICED_FROM: source, SPLICED_QUESTION: question.id}
             asked = replace(question, id=f"{question.id}/{copy}", video=str(path.absolute()), start=0.0, end=None)
             asked = replace(asked, tags=question.tags | tags)
             yield _shuffled(asked, rng) if self.settings.shuffle_options and asked.answer in asked.choices else asked

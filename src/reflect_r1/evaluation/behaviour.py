@@ -22,24 +22,24 @@ def behaviour_metrics(
 
     `recall` is over the questions with an `evidence` tag, and counts the frames of the stage that it continues too.
     """
-
-    def share(name: str, marks: list[tuple[Question, bool]]) -> dict[str, Any]:
-        by_unit = [(unit(question), mark) for question, mark in marks]
-        return {name: percent(mark for _, mark in marks), f"{name}_interval": interval([by_unit])} if marks else {}
-
     labelled = _with_evidence(rollouts)
     metrics, searched_by = {}, dict[str | None, list[str]]({None: []})
     for name, stage in protocol.stages.items():
         ran = [it for it in rollouts if name in it.stages]
-        turns = [(it.question, turn.parsed.well_formed) for it in ran for turn in it.stages[name].turns]
+        turns = [(unit(it.question), turn.parsed.well_formed) for it in ran for turn in it.stages[name].turns]
         sources = searched_by[name] = [*searched_by[stage.continues], name]
         found = [
-            (it.question, bool(it.question.showing_answer(it.evidence(sources))))
+            (unit(it.question), bool(it.question.showing_answer(it.evidence(sources))))
             for it in ran
             if stage.searches and it.question.id in labelled
         ]
         metrics[name] = share("well_formed_turns", turns if stage.needs_tags else []) | share("recall", found)
     return metrics
+
+
+def share(name: str, marks: Sequence[tuple[str, bool]]) -> dict[str, Any]:
+    """In percent, with an interval that resamples the marks' units."""
+    return {name: percent(mark for _, mark in marks), f"{name}_interval": interval([marks])} if marks else {}
 
 
 def _with_evidence(rollouts: Sequence[Rollout]) -> set[str]:

@@ -11,6 +11,7 @@ from reflect_r1.errors import UserError
 from reflect_r1.protocol.frames import Frame
 
 SPLICED_FROM = "spliced_from"  # the tag that names the clip from which `data splice` took the answer
+SPLICED_QUESTION = "spliced_question"  # and the one with the id of the question that it copied
 
 
 @dataclass(frozen=True)
