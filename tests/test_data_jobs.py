@@ -56,6 +56,20 @@ def turns_with(first="A", second="A", last="A"):
     }
 
 
+def test_a_broken_frame_store_is_reported_and_no_finished_trace_is_asked_for_again(
+    asked, speaking, tmp_path, capsys, monkeypatch
+):
+    def broken(*arguments):
+        raise UserError("the store cannot be read")
+
+    flags, script = speaking(turns_with())
+    command = ("synthesize", asked, *flags, "--output", tmp_path / "t.jsonl", "--resume")
+    reported(capsys, *command)
+    script.requests.clear()
+    monkeypatch.setattr("reflect_r1.synthesis.job.is_stale", broken)
+    assert "the store cannot be read" in refusal(capsys, main, "data", *command) and not script.requests
+
+
 def test_equal_shares_with_abstentions_and_overturns(protocol, questions, tmp_path):
     # Intuition passes 10 times of 30. Verification abstains 20 times, and arbitration overturns 20 times.
     def turns(rollout):

@@ -133,13 +133,15 @@ class Job:
         questions, cache = {self._key(question): question for question in asked}, ArrayCache()
         for path, lines in self._journal.batches():
             for offset, line in lines.items():
-                with suppress(ValueError):  # damaged, as by a power cut, so it is asked again
+                try:
                     entry = _ENTRY.validate_json(line)
-                    if entry.key in questions and is_stale(entry.rollout, questions[entry.key], cache):
-                        continue
-                    if entry.key not in self._places or entry.key in self._failed:
-                        self._places[entry.key] = path, offset
-                        (self._failed.add if entry.rollout.error else self._failed.discard)(entry.key)
+                except ValueError:  # damaged, as by a power cut, so it is asked again
+                    continue
+                if entry.key in questions and is_stale(entry.rollout, questions[entry.key], cache):
+                    continue
+                if entry.key not in self._places or entry.key in self._failed:
+                    self._places[entry.key] = path, offset
+                    (self._failed.add if entry.rollout.error else self._failed.discard)(entry.key)
 
     def _unfinished(self, questions: Sequence[Question]) -> Sequence[Question]:
         return [it for it in questions if (key := self._key(it)) not in self._places or key in self._failed]
