@@ -119,6 +119,14 @@ def test_nothing_is_replaced_unasked_and_spliced_videos_are_not_split(labels, sp
     assert len(splice(data, "--overwrite")) == len(list((output / "videos").iterdir())) == 3
 
 
+def test_a_check_for_shared_videos_refuses_spliced_ones_on_either_side(labels, splice, tmp_path, capsys):
+    clips, spliced = labels({}, {}, {}), tmp_path / "out" / "questions.jsonl"
+    splice(clips)
+    for data, against in ((spliced, clips), (clips, spliced)):
+        assert "Compare the clips" in refusal(capsys, main, "data", "check", data, "--against", against)
+    main(["data", "check", str(spliced)])
+
+
 def test_intervals_count_clips_and_not_their_copies(labels, splice, evaluated, tmp_path):
     questions = splice(labels({}, {}, {}), "--copies", 2)
     predictions = write_lines(tmp_path / "said.jsonl", [{"id": it.id, "response": "B"} for it in questions])

@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from random import Random
 
+from reflect_r1.curation.overlap import refuse_spliced
 from reflect_r1.errors import UserError
-from reflect_r1.protocol.questions import SPLICED_FROM, Question
+from reflect_r1.protocol.questions import Question
 from reflect_r1.video.files import same_videos
 
 
 def split_by_video(questions: Sequence[Question], shares: Mapping[str, float], seed: int) -> dict[str, list[Question]]:
     """`shares` of the questions for each part but `train`, which gets the rest. Each part has at least one video."""
-    if spliced := next((it for it in questions if SPLICED_FROM in it.tags), None):
-        raise UserError(f"Question {spliced.id}: spliced videos share their footage. Split the clips, then splice.")
+    refuse_spliced(questions, "Split the clips")
     same = same_videos(question.video for question in questions)
     by_video: dict[str, list[Question]] = defaultdict(list)
     for question in questions:
