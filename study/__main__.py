@@ -66,7 +66,8 @@ def _world(args: Namespace) -> list[Table]:
 
 
 def _footage(args: Namespace) -> list[Table]:
-    figures = run_footage(args.clips, args.labels, args.output_dir, args.bf16)
+    with locked(args.output_dir, "study"):
+        figures = run_footage(args.clips, args.labels, args.output_dir, args.bf16)
     write_json(figures, args.output_dir / "footage.json")
     return [footage_table(figures)]
 

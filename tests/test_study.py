@@ -83,9 +83,10 @@ def test_a_bad_plan_is_refused_before_anything_runs(change, message, tmp_path, c
     assert "plan.yaml" in error and message in error and not (tmp_path / "out").exists()
 
 
-def test_a_seed_is_run_by_one_study_at_a_time(tmp_path, capsys):
+def test_a_folder_is_written_by_one_study_at_a_time(tmp_path, capsys):
     with locked(tmp_path / "seed3", "study"):
         assert "seed3: another study" in refusal(capsys, main, "world", "--seeds", 3, "--output_dir", tmp_path)
+        assert "seed3: another study" in refusal(capsys, main, "footage", tmp_path, "--output_dir", tmp_path / "seed3")
 
 
 def test_a_step_is_not_reused_once_what_its_protocol_extends_has_changed(tmp_path, monkeypatch):
