@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# vLLM has no build for anything newer than .python-version. All else also runs on a later python3.
+PYTHON ?= $(if $(shell python$(shell cat .python-version) -V 2> /dev/null),python$(shell cat .python-version),python3)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 WITH_VLLM := .venv/vllm
@@ -30,7 +31,7 @@ test-slow: setup
 
 # A second environment on top of the first: vLLM without its GPU libraries, and the transformers that it needs.
 $(WITH_VLLM)/.installed: $(INSTALLED) tests/requirements-vllm.txt
-	$(PYTHON) -m venv $(WITH_VLLM)
+	$(BIN)/python -m venv $(WITH_VLLM)
 	echo "import site; site.addsitedir('$$($(BIN)/python -c '$(SITE)')')" > "$$($(WITH_VLLM)/bin/python -c '$(SITE)')/base.pth"
 	$(WITH_VLLM)/bin/python -m pip install --requirement tests/requirements-vllm.txt
 	$(WITH_VLLM)/bin/python -m pip install --no-deps vllm==0.35.0

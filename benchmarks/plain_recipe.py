@@ -66,7 +66,7 @@ class Sample:
     inputs: dict[str, Tensor]
     places: Tensor
 
-    def to(self, device: torch.device) -> "Sample":
+    def to(self, device: torch.device) -> Sample:
         return Sample({name: value.to(device) for name, value in self.inputs.items()}, self.places.to(device))
 
 

@@ -98,8 +98,9 @@ def test_what_no_retry_can_cure_stops_the_run(asking, tmp_path, capsys, monkeypa
     assert "Connection error. Check the server" in message(address, "no_video")
     with serving(lambda *_: (200, b"<html>", {"Content-Type": "text/html"})) as address:
         assert "not a chat completion" in message(address, "no_video")
-    with serving(lambda *_: (200, b"{", {})) as address:
-        assert "not a chat completion" in message(address, "no_video")
+    for body in (b"{", b"\x80"):
+        with serving(lambda *_, body=body: (200, body, {})) as address:
+            assert "not a chat completion" in message(address, "no_video")
     monkeypatch.setattr("reflect_r1.evaluation.run._PATIENCE", 1)
     with serving(lambda *_: (400, {"error": {"message": "too many pictures"}}, {})) as address:
         flags = (*asking(address), "--batch_size", 1, "--output_dir", tmp_path / "other")

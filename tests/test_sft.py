@@ -1,11 +1,13 @@
 """Traces from a teacher, and training on them."""
 
 import shutil
+import sys
 from dataclasses import replace
 
 import plain_recipe
 import pytest
 import torch
+from launching import run
 from plain_recipe import relative_error, take_gradient
 from scripts import Script, read_traces, varied_turns
 from trl import SFTTrainer
@@ -75,6 +77,18 @@ def test_accumulation_and_loader_workers_change_nothing(qwen_path, make_sft):
         trainer.train()
         logs.append([trainer.state.log_history[0][key] for key in ("loss", "grad_norm")])
     assert logs[0] == pytest.approx(logs[1], rel=1e-5)
+
+
+def test_loader_workers_do_not_run_the_users_script_again(qwen_path, protocol_file, make_sft, tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text(
+        "import sys\n"
+        "from reflect_r1 import ReflectSFTConfig, ReflectSFTTrainer\n"
+        "print('begun', flush=True)\n"
+        "args = ReflectSFTConfig('run', protocol=[sys.argv[2]], max_steps=1, dataloader_num_workers=1)\n"
+        "ReflectSFTTrainer(sys.argv[1], args, 'traces.jsonl').train()\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    assert run(sys.executable, "mine.py", qwen_path, protocol_file()).count("begun") == 1
 
 
 def test_the_label_teacher_abstains_when_its_frames_miss_the_evidence(protocol, library, questions):

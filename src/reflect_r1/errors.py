@@ -22,7 +22,7 @@ def suggestion(mistyped: object, names: Iterable[str], likeness: float = 0.6) ->
     return "".join(f" Did you mean `{name}`?" for name in matches)
 
 
-def describe(error: "ValidationError") -> str:
+def describe(error: ValidationError) -> str:
     """Put pydantic's findings on one line, each after the key that it concerns."""
     findings = []
     for item in error.errors():

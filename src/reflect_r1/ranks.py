@@ -4,9 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TypeVar
 
-T = TypeVar("T")
 _PATIENCE = timedelta(days=7)  # ranks meet only when their shares are done, which may be hours apart
 
 
@@ -32,12 +30,12 @@ def joined_ranks() -> Iterator[None]:
     state.destroy_process_group()
 
 
-def my_share(items: Sequence[T]) -> Sequence[T]:
+def my_share[T](items: Sequence[T]) -> Sequence[T]:
     """Dealt out in turn, so that sorted work is spread evenly. Before the ranks have joined, it is all of it."""
     return items[rank() :: world_size()] if _joined() else items
 
 
-def gather(results: Sequence[T]) -> list[T]:
+def gather[T](results: Sequence[T]) -> list[T]:
     """Given one result for each item of `my_share`, every rank gets all results, in the order of the items."""
     if not _joined():
         return list(results)
@@ -47,7 +45,7 @@ def gather(results: Sequence[T]) -> list[T]:
     return [shares[place % len(shares)][place // len(shares)] for place in range(sum(map(len, shares)))]
 
 
-def pool(items: Sequence[T]) -> list[T]:
+def pool[T](items: Sequence[T]) -> list[T]:
     """Every rank gets the items of all, however many each has."""
     return [item for share in gather([list(items)]) for item in share]
 

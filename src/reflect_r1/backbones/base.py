@@ -41,7 +41,7 @@ class Backbone(ABC):
         processor_options: Keep the family's processor from changing the size of what `pixels` gives it.
     """
 
-    families: ClassVar[dict[str, type["Backbone"]]] = {}
+    families: ClassVar[dict[str, type[Backbone]]] = {}
 
     model_type: str
     processor_options: ClassVar[dict[str, Any]]

@@ -80,7 +80,7 @@ def _typed() -> Iterable[str]:
     return (line for line in sys.stdin if line.strip())
 
 
-def _show_stage(rollout: "Rollout", name: str, file: TextIO) -> None:
+def _show_stage(rollout: Rollout, name: str, file: TextIO) -> None:
     record, lines = rollout.stages[name], [name]
     for turn in record.turns:
         parsed, search = turn.parsed, turn.search
@@ -92,7 +92,7 @@ def _show_stage(rollout: "Rollout", name: str, file: TextIO) -> None:
     print(_plain("\n".join(lines).replace("\n", "\n  ")), file=file, flush=True)
 
 
-def _conclusion(rollout: "Rollout") -> str:
+def _conclusion(rollout: Rollout) -> str:
     evidence = ", ".join(dict.fromkeys(time_label(frame.time) for frame in rollout.evidence(rollout.stages)))
     notes = ["early exit"] * rollout.early_exit + ["constrained" if rollout.constrained else "not constrained"]
     answer = rollout.question.spell(rollout.answer) or "none"

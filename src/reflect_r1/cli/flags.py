@@ -3,10 +3,8 @@
 import math
 from argparse import ArgumentTypeError
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
-
-Number = TypeVar("Number", int, float)
 
 
 def _boolean(text: str) -> bool:
@@ -18,7 +16,7 @@ def _boolean(text: str) -> bool:
 SWITCH: dict[str, Any] = {"type": _boolean, "nargs": "?", "const": True, "metavar": "true|false"}
 
 
-def within(kind: type[Number], least: float, most: float = math.inf) -> Callable[[str], Number]:
+def within[Number: (int, float)](kind: type[Number], least: float, most: float = math.inf) -> Callable[[str], Number]:
     def number(text: str) -> Number:
         if not least <= (value := kind(text)) <= most or not math.isfinite(value):
             raise ArgumentTypeError(f"must be at least {least:g}" + f" and at most {most:g}" * (most < math.inf))

@@ -64,7 +64,7 @@ def describe_model(args: Namespace) -> dict[str, Any]:
     }
 
 
-def load_reflector(args: Namespace, protocol: "Protocol") -> "Reflector":
+def load_reflector(args: Namespace, protocol: Protocol) -> Reflector:
     from reflect_r1.rollout.engine import Endpoint, Sampling
     from reflect_r1.rollout.reflector import Reflector
     from reflect_r1.rollout.vllm_engine import VLLMSettings

@@ -38,7 +38,7 @@ def add_commands(commands: Any) -> None:
         command.add_argument("--search_model", help="a SigLIP model, instead of the protocol's")
 
 
-def _library(args: Namespace) -> "VideoLibrary":
+def _library(args: Namespace) -> VideoLibrary:
     from reflect_r1.protocol.loading import load_protocol
     from reflect_r1.video.library import VideoLibrary
 

@@ -115,5 +115,5 @@ def _visual(pairs: Sequence[Pair], videos: Sequence[str] = ()) -> dict[str, Any]
     means = _means({"precision": [it[0] for it in pairs], "recall": [it[1] for it in pairs]}, videos)
     means["f1"] = _f1(means["precision"], means["recall"]) if pairs else None
     if means.get("recall_interval"):
-        means["f1_interval"] = list(map(_f1, means["precision_interval"], means["recall_interval"]))
+        means["f1_interval"] = list(map(_f1, means["precision_interval"], means["recall_interval"], strict=True))
     return means

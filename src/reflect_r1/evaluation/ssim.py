@@ -38,10 +38,10 @@ class Picture:
         self.values = np.ascontiguousarray(pixels.transpose(2, 0, 1)) / np.float32(255)
         self.means, self.squares = _blurs(self.values), _blurs(self.values**2)
 
-    def similarity(self, other: "Picture") -> list[float]:
+    def similarity(self, other: Picture) -> list[float]:
         """The standard SSIM, then T*'s."""
         joints = _blurs(self.values * other.values)
-        return list(map(_mean_ssim, self.means, other.means, self.squares, other.squares, joints))
+        return list(map(_mean_ssim, self.means, other.means, self.squares, other.squares, joints, strict=True))
 
 
 def _mean_ssim(*moments: np.ndarray) -> float:

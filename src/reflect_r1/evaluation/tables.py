@@ -63,7 +63,7 @@ def markdown(tables: Sequence[Table]) -> str:
         cells = [[_MARKDOWN_SPECIAL.sub(r"\\\g<0>", cell) for cell in row] for row in table.text_rows()]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         lines = [cells[0], ["-" * width for width in widths], *cells[1:]]
-        grid = "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+        grid = "\n".join(f"| {' | '.join(map(str.ljust, line, widths, strict=True))} |" for line in lines)
         words = (_MARKDOWN_SPECIAL.sub(r"\\\g<0>", text) for text in (table.title, table.note))
         return "\n\n".join(filter(None, (f"### {next(words)}", grid, next(words))))
 

@@ -185,7 +185,7 @@ class Rollout:
         return _ROLLOUT.dump_json(self).decode()
 
     @staticmethod
-    def from_json(line: str | bytes) -> "Rollout":
+    def from_json(line: str | bytes) -> Rollout:
         return _ROLLOUT.validate_json(line)
 
 

@@ -41,7 +41,7 @@ def parse_call(call: str) -> tuple[str, dict[str, Any]]:
         content = json.loads(call, parse_constant=_refuse_constant)
         # A lone surrogate escape is legal JSON, but no tokenizer or file will take it.
         json.dumps(content, ensure_ascii=False, allow_nan=False).encode()
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise ToolError("The call is not valid JSON.") from None
     if too_deep(content):
         raise ToolError("The call is nested too deeply.")

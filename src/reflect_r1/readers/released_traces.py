@@ -69,7 +69,7 @@ class ReleasedTrace:
     messages: list[tuple[Any, list[Piece]]]
     first_own: int
 
-    def conversation(self, clip: "Clip", overview: Overview) -> list[Message]:
+    def conversation(self, clip: Clip, overview: Overview) -> list[Message]:
         def part(piece: Piece) -> Part:
             if isinstance(piece, bytes):
                 return _picture(piece, clip)
@@ -174,12 +174,12 @@ def _decoded(image: str) -> bytes:
     try:
         content = base64.b64decode(image.rpartition("base64,")[2])
         Image.open(BytesIO(content), formats=("JPEG", "PNG", "WEBP"))
-    except (OSError, ValueError, Image.DecompressionBombError):
+    except OSError, ValueError, Image.DecompressionBombError:
         raise ValueError(f"an image is no JPEG, PNG or WebP in base64: {image[:40]!r}") from None
     return content
 
 
-def _picture(content: bytes, clip: "Clip") -> Picture:
+def _picture(content: bytes, clip: Clip) -> Picture:
     try:
         with Image.open(BytesIO(content)) as image:
             image.load()
@@ -188,7 +188,7 @@ def _picture(content: bytes, clip: "Clip") -> Picture:
     return Picture(clip.path, 0.0, clip.library.store.fit(image.size), content=content)
 
 
-def _frame_at(time: float, clip: "Clip") -> Frame:
+def _frame_at(time: float, clip: Clip) -> Frame:
     if time > clip.duration + _OVERRUN:
         raise VideoError(f"{clip.path}: lasts {clip.duration:.1f} s, so it has no frame at {time:g} s.")
     return clip.frame_near(time)

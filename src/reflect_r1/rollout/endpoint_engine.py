@@ -79,13 +79,13 @@ class EndpointEngine(Engine):
     def _send(self, body: dict[str, Any]) -> Reply:
         try:
             completion = self._client.chat.completions.create(**body)
+        except json.JSONDecodeError, UnicodeDecodeError:  # first, since the client's are also API errors
+            completion = None
         except openai.APIError as error:
             cause = f"{self.base_url}: {error.message.replace(self._key, '***') if self._key else error.message}"[:500]
             if isinstance(error, _FATAL) or type(error) is openai.APIConnectionError:
                 raise UserError(f"{cause} Check the server, the model's name and OPENAI_API_KEY.") from None
             return Reply("", error=cause)
-        except json.JSONDecodeError:
-            completion = None
         if not getattr(completion, "choices", None):
             return Reply("", error=f"{self.base_url}: the response is not a chat completion.")
         choice, usage = completion.choices[0], completion.usage

@@ -73,7 +73,7 @@ class PrefixCache:
         logits = self._run([token for _, token in leaders.values()], positions, TreeCall(attend))
         return logits[[places[self._tips[row]] for row in rows]]
 
-    def part(self, prefixes: Sequence[Sequence[Unit]]) -> "PrefixCache":
+    def part(self, prefixes: Sequence[Sequence[Unit]]) -> PrefixCache:
         """A cache that holds only these prefixes, which this one has run."""
         kept = PrefixCache(self.model, self.vision)
         if not prefixes:
@@ -82,7 +82,7 @@ class PrefixCache:
         origins = np.zeros(kept.tree.size, np.int64)
         for new, old in pairs:
             origins[new] = old
-        kept._layers = {layer: pool[:, :, :, origins] for layer, pool in self._layers.items()}
+        kept._layers = {layer: pool[:, :, :, torch.from_numpy(origins)] for layer, pool in self._layers.items()}
         kept._features = {visual: self._features[visual] for visual in kept.tree.take_growth().visuals}
         return kept
 

@@ -39,6 +39,7 @@ class TreeSettings:
     )
     lr_scheduler_type: str = _setting("cosine", "The learning rate's schedule.")
     dataloader_num_workers: int | None = _setting(None, "They decode videos ahead. The default is 4, or 0 on a CPU.")
+    dataloader_multiprocessing_context: str | None = _setting(None, "How they start. The default is fork.")
     ddp_timeout: int = _setting(7200, "Seconds to wait for a rank, which may be decoding long videos or evaluating.")
 
     def _settle(self: Any) -> None:
@@ -53,6 +54,8 @@ class TreeSettings:
             self.dataloader_pin_memory = False
         if self.dataloader_num_workers is None:
             self.dataloader_num_workers = 0 if self.use_cpu else 4
+        if self.dataloader_num_workers and self.dataloader_multiprocessing_context is None:
+            self.dataloader_multiprocessing_context = "fork"  # Python's default would run the user's script again
         if self.eval_strategy == "no" and (self.eval_steps or self.eval_dataset):
             self.eval_strategy = "steps" if self.eval_steps else "epoch"
         self.remove_unused_columns = False

@@ -4,7 +4,7 @@ import math
 import random
 from collections.abc import Sequence
 from statistics import fmean, median
-from typing import Any, TypeVar
+from typing import Any
 
 from transformers import AutoConfig
 
@@ -21,7 +21,6 @@ from reflect_r1.training.tree_pass import TreePass, plan_passes
 from reflect_r1.video.library import Clip, VideoLibrary
 from reflect_r1.video.overview import plan_overview
 
-T = TypeVar("T")
 _DECODED = 6  # questions whose videos are decoded, from the shortest to the longest
 _MEASURED = 2000  # questions whose videos' headers are read
 _TYPICAL_TURN = 0.25  # of `max_turn_tokens`
@@ -47,7 +46,7 @@ def describe_run(inputs: RunInputs, args: Any) -> dict[str, str]:
     return lines | _disk(inputs, args, library, shapes, rows)
 
 
-def _spread(items: Sequence[T], count: int) -> list[T]:
+def _spread[T](items: Sequence[T], count: int) -> list[T]:
     return [items[place] for place in sorted({round(n * (len(items) - 1) / (count - 1)) for n in range(count)})]
 
 

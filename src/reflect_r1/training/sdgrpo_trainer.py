@@ -129,7 +129,7 @@ class SDGRPOTrainer(TreeTrainerMixin, GRPOTrainer):
         with self.timer.part("rewards"):
             advantages = [self._score(part) for part in rollouts]
         with self.timer.part("reference"):
-            batches = list(map(self.prepare_batch, rollouts, advantages))
+            batches = list(map(self.prepare_batch, rollouts, advantages, strict=True))
 
         everyones = gather_object(sampled)
         self.health.note_questions([rollout.error for rollout in everyones[:: self.num_generations]])

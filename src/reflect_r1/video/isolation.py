@@ -16,13 +16,12 @@ from contextlib import suppress
 from functools import wraps
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from tqdm import tqdm
 
 from reflect_r1.errors import UserError, VideoError
 
-F = TypeVar("F", bound=Callable[..., Any])
 _START_SECONDS = 600  # importing from a busy network drive is not the file's fault
 _REPORT_SECONDS = 0.1
 
@@ -55,7 +54,7 @@ class _Helper:
                     name = f"Decoding {Path(path).name}"
                     progress = progress or tqdm(desc=name, total=content[1], unit="frame", delay=3, leave=False)
                     progress.update(content[0] - progress.n)
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             status = self.process.wait()
             cause = signal.strsignal(-status) if status < 0 else f"status {status}"
             raise VideoError(f"{path}: the decoder crashed on it ({cause}).") from None
@@ -114,7 +113,7 @@ def _take_helper() -> _Helper:
     return _Helper()
 
 
-def isolated(function: F) -> F:
+def isolated[F: Callable[..., Any]](function: F) -> F:
     """Run a module's function of a video's path in a helper. In long work it must call `alive`."""
 
     @wraps(function)

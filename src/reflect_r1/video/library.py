@@ -20,18 +20,18 @@ if TYPE_CHECKING:
 class VideoLibrary:
     """The frame store with its embedder, which is loaded at the first search."""
 
-    def __init__(self, settings: SearchSettings, device: "torch.device | None" = None) -> None:
+    def __init__(self, settings: SearchSettings, device: torch.device | None = None) -> None:
         self.settings = settings
         self.store = FrameStore(settings)
         self._device = device
 
     @cached_property
-    def embedder(self) -> "Embedder":
+    def embedder(self) -> Embedder:
         from reflect_r1.video.embedding import Embedder
 
         return Embedder(self.settings.model, self._device)
 
-    def open(self, path: str, start: float = 0.0, end: float | None = None) -> "Clip":
+    def open(self, path: str, start: float = 0.0, end: float | None = None) -> Clip:
         return Clip(self, path, start, end)
 
     def embeddings(self, video: StoredVideo) -> np.ndarray:

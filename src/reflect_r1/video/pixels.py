@@ -27,7 +27,7 @@ class Look:
     steps: tuple[int, int]  # down and across, after transposing; -1 mirrors
 
     @classmethod
-    def of(cls, frame: av.VideoFrame, stream: VideoStream, max_pixels: int) -> "Look":
+    def of(cls, frame: av.VideoFrame, stream: VideoStream, max_pixels: int) -> Look:
         matrix = frame.side_data.get("DISPLAYMATRIX")
         a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist() if matrix else (1, 0, 0, 0, 1)
         width, height = frame.width * float(stream.sample_aspect_ratio or 1), float(frame.height)

@@ -21,11 +21,11 @@ Steps = int | Collection[int] | None
 class Rollouts(list[Rollout]):
     """In a notebook it shows its figures, its curves and its last rollouts."""
 
-    def filter(self, step: Steps = None, **kinds: bool) -> "Rollouts":
+    def filter(self, step: Steps = None, **kinds: bool) -> Rollouts:
         """As in `load_rollouts`."""
         return Rollouts(filter(_wanted(step, kinds), self))
 
-    def groups(self) -> list["Group"]:
+    def groups(self) -> list[Group]:
         """The rollouts of each question at each step."""
         groups: list[Group] = []
         for rollout in self:
@@ -35,7 +35,7 @@ class Rollouts(list[Rollout]):
             groups[-1].append(rollout)
         return groups
 
-    def to_dataframe(self) -> "DataFrame":
+    def to_dataframe(self) -> DataFrame:
         """A row for each rollout, at its place in this list. A stage's columns are named as in training logs."""
         from pandas import DataFrame
 

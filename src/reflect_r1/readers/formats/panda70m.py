@@ -27,7 +27,7 @@ def read(path: Path, video_root: Path | None) -> Iterator[Item]:
 def _list(row: dict[str, Any], column: str) -> list[Any]:
     try:
         cell = ast.literal_eval(row[column])
-    except (SyntaxError, ValueError, RecursionError):
+    except SyntaxError, ValueError, RecursionError:
         cell = None
     if not isinstance(cell, list) or not cell:
         raise ValueError(f"`{column}` is not a Python list with something in it")
