@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from launching import attempt
 from PIL import Image
 from scripts import call_with, refusal, row_of, write_lines
 
@@ -181,3 +182,9 @@ def test_a_recipe_extends_another(tmp_path, capsys):
     assert (script.dataset_name, args.seed, args.phase) == (["q.csv"], 2, "warmup")
     (tmp_path / "base.yaml").write_text("extends: r.yaml")
     assert "goes in a circle" in refusal(capsys, train.sdgrpo, "--config", tmp_path / "r.yaml")
+
+
+def test_a_mistakes_message_is_the_last_thing_that_a_process_prints(tmp_path):
+    flags = ("--model_name_or_path", tmp_path / "absent", "--dataset_name", "a.jsonl", "--output_dir", tmp_path / "run")
+    done = attempt(sys.executable, "train_sft.py", *flags)
+    assert done.returncode == 2 and done.stderr.splitlines()[-1].startswith("error: "), done.stderr

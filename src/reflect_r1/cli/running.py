@@ -1,6 +1,8 @@
 """What every command does alike."""
 
+import atexit
 import gc
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
@@ -16,12 +18,19 @@ def loading_libraries() -> Iterator[None]:
     if "torch" in sys.modules:  # the process is somebody else's
         yield
         return
+    atexit.register(_quiet_teardown)  # before the libraries' handlers, so that it runs after them
     gc.disable()
     try:
         yield
     finally:
         gc.freeze()
         gc.enable()
+
+
+def _quiet_teardown() -> None:
+    """Triton would list frozen objects as leaks, below our last message. Thawing them takes over a second."""
+    sys.stderr.flush()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def progress_to_stderr() -> AbstractContextManager[object]:
